@@ -1,0 +1,1 @@
+"""Retries, bounded task groups and verified, resumable downloads for asyncio."""

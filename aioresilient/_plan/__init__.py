@@ -1,0 +1,1 @@
+"""Pure decisions: manifests, safe paths, range sets, the scheduler. No I/O, clock or asyncio."""

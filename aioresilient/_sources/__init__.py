@@ -1,0 +1,1 @@
+"""Where bytes come from. Every source can list files and read a range; see `base`."""

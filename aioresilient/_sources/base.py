@@ -1,0 +1,81 @@
+"""The one protocol of all sources: list files, and read a range.
+
+A source makes one try and never sleeps: the engine owns retries, time limits and concurrency. It
+reports what went wrong by the class of its error:
+
+- `Hiccup`, or an error that `is_transient` knows: another try may work.
+- `SourceChanged`: the file is no longer the version that was listed.
+- a `TransferError`: trying again is useless.
+
+No message holds a token, a password or the query of a URL.
+"""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from aioresilient._plan.entry import Entry
+
+Span = tuple[int, int]
+"""The first byte, and the one after the last."""
+
+
+class Hiccup(ConnectionError):
+    """A failure that is likely to pass."""
+
+    def __init__(
+        self, message: str, *, retry_after: float | None = None, pushback: bool = False
+    ) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+        """Seconds that the server asked us to wait."""
+        self.pushback = pushback
+        """The server is overloaded or limits us, so fewer connections would help."""
+
+
+class SourceChanged(Exception):
+    """The file has changed since it was listed or first read."""
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    """What a source holds."""
+
+    name: str
+    """The last part of the source's path: its folder's name beside other sources."""
+    entries: tuple[Entry, ...]
+    single: bool
+    """The source names one file, not a folder or prefix."""
+
+
+class Reply(Protocol):
+    """An open stream of bytes. Its fields say what it is, which may not be what was asked for."""
+
+    offset: int
+    """Where in the file its first byte belongs."""
+    size: int | None
+    """The size of the whole file, if the source tells."""
+    version: str | None
+    """A validator that differs whenever the content does, if the source has one."""
+    ranged: bool
+    """Whether the source honoured the range, and so would honour others."""
+
+    async def readinto(self, buffer: memoryview) -> int:
+        """Wait for bytes, put them at the start of `buffer` and return their count; 0 at the end.
+
+        A stream that ends before it should raises. After a cancel, nothing writes to `buffer`.
+        """
+
+    def close(self) -> None:
+        """Let go of the stream, read to its end or not. Never blocks or raises."""
+
+
+class Reader(Protocol):
+    """One file at one place."""
+
+    name: str
+    """The place, fit for messages."""
+    host: str
+    """What shares a rate limit and a link with it: an origin, a bucket, or "local"."""
+
+    async def open(self, span: Span | None) -> Reply:
+        """Start reading `span`, cut off at the end of the file, or else the whole file."""

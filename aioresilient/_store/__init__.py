@@ -1,0 +1,1 @@
+"""Where bytes go: partial files, journals, locks, and the Hub cache and folder layouts."""

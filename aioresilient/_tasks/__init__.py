@@ -1,0 +1,1 @@
+"""Bounded groups, thread offload that survives cancellation, and the I/O loop."""

@@ -1,0 +1,153 @@
+"""Blocking calls in threads, such that none outlives its task.
+
+`run_in_executor` and `anyio.to_thread` both return on a native cancel while the thread runs on, and
+its late `pwrite` can land in another file that has reused the descriptor. They also join their
+threads at exit, so one call that is stuck on a dead NFS mount hangs the interpreter.
+"""
+
+import asyncio
+import contextlib
+import contextvars
+import os
+import threading
+from collections import deque
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar, TypeVarTuple
+
+import anyio
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
+
+STUCK_AFTER = 5.0
+"""Seconds for which a cancelled task waits for its call, before leaving it to the kernel."""
+_IDLE_EXIT = 10.0
+
+
+class Call(Generic[T]):
+    """A blocking call that has been handed to a thread."""
+
+    __slots__ = ("_args", "_context", "_function", "_ticket", "future")
+
+    def __init__(self, function: Callable[..., T], args: tuple[Any, ...]) -> None:
+        self._function = function
+        self._args = args
+        self._context = contextvars.copy_context()
+        self._ticket = threading.Lock()
+        self.future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+
+    def withdraw(self) -> bool:
+        """Keep the call from starting. False if it has started already."""
+        return self._ticket.acquire(blocking=False) and self.future.cancel()
+
+    def run(self) -> None:
+        if not self._ticket.acquire(blocking=False):
+            return
+        try:
+            outcome: Any = self._context.run(self._function, *self._args)
+            deliver: Callable[[Any], None] = self.future.set_result
+        except BaseException as error:
+            outcome, deliver = error, self._fail
+        with contextlib.suppress(RuntimeError):  # The loop was closed meanwhile.
+            self.future.get_loop().call_soon_threadsafe(deliver, outcome)
+
+    def _fail(self, error: BaseException) -> None:
+        self.future.set_exception(error)
+        self.future.exception()  # A cancelled caller never reads it, which asyncio would log.
+
+
+class Workers:
+    """Up to `limit` daemon threads, started on demand, that leave when idle."""
+
+    def __init__(self, name: str, limit: int) -> None:
+        self._name = f"aioresilient-{name}"
+        self._limit = limit
+        self._reset()
+
+    def _reset(self) -> None:
+        self._pid = os.getpid()
+        self._calls: deque[Call[Any]] = deque()
+        self._changed = threading.Condition(threading.Lock())
+        self._threads = 0
+        self._idle = 0
+
+    def start(self, function: Callable[[*Args], T], *args: *Args) -> Call[T]:
+        """Queue a call. Await its future only through `asyncio.wait`, which does not cancel it."""
+        if self._pid != os.getpid():
+            self._reset()
+        call = Call(function, args)
+        with self._changed:
+            self._calls.append(call)
+            self._changed.notify()
+            grow = len(self._calls) > self._idle and self._threads < self._limit
+            self._threads += grow
+        if grow:
+            self._add_thread()
+        return call
+
+    def _add_thread(self) -> None:
+        try:
+            threading.Thread(target=self._serve, name=self._name, daemon=True).start()
+        except RuntimeError:  # A container's limit on threads: those we have will do.
+            with self._changed:
+                self._threads -= 1
+                if not self._threads:
+                    self._calls.clear()
+                    raise
+
+    async def run(
+        self,
+        function: Callable[[*Args], T],
+        *args: *Args,
+        undo: Callable[[T], object] | None = None,
+    ) -> T:
+        """Call `function` in a thread. A cancel takes effect once the call has returned.
+
+        `undo` gets a result that a cancel kept from the caller, such as a descriptor to close.
+        """
+        call = self.start(function, *args)
+        try:
+            return await asyncio.shield(call.future)
+        except asyncio.CancelledError:
+            if not call.withdraw():
+                with contextlib.suppress(asyncio.CancelledError):
+                    await outwait(call.future)
+                if undo is not None:
+                    _undo_when_done(call.future, undo)
+            raise
+
+    def _serve(self) -> None:
+        while True:
+            with self._changed:
+                self._idle += 1
+                self._changed.wait_for(lambda: self._calls, _IDLE_EXIT)
+                self._idle -= 1
+                if not self._calls:
+                    self._threads -= 1
+                    return
+                call = self._calls.popleft()
+            call.run()
+            del call  # Its buffers should not stay alive while this thread idles.
+
+
+def _undo_when_done(future: asyncio.Future[T], undo: Callable[[T], object]) -> None:
+    if not future.done():
+        future.add_done_callback(lambda _: _undo_when_done(future, undo))
+    elif future.exception() is None:
+        undo(future.result())
+
+
+async def outwait(future: asyncio.Future[Any], limit: float | None = STUCK_AFTER) -> None:
+    """Wait for `future`, up to `limit` seconds, through any cancels; then raise one that came."""
+    loop = asyncio.get_running_loop()
+    deadline = None if limit is None else loop.time() + limit
+    cancel = None
+    with anyio.CancelScope(shield=True):
+        while not future.done() and (deadline is None or loop.time() < deadline):
+            try:
+                left = None if deadline is None else deadline - loop.time()
+                await asyncio.wait([future], timeout=left)
+            except asyncio.CancelledError as error:
+                cancel = error
+    if cancel is not None:
+        raise cancel

@@ -1,0 +1,1 @@
+"""The engine, which joins sources to the store by the plan."""

@@ -1,0 +1,1 @@
+"""Helpers for other packages. Each module imports its package only when it is used."""
