@@ -1,0 +1,33 @@
+"""The retry combinator.
+
+`decision` says whether and how long to wait, and does no I/O. A `Run` holds the state of one call
+and asks it. The blocking loop, the async loop and the block form only make attempts and sleep.
+"""
+
+from aioresilient._retry.backoff import Backoff
+from aioresilient._retry.breaker import CircuitBreaker
+from aioresilient._retry.budget import RetryBudget
+from aioresilient._retry.classify import TRANSIENT_STATUSES, RetryAfter, asked_wait, is_transient
+from aioresilient._retry.clock import now
+from aioresilient._retry.errnos import is_fatal_storage_error, is_transient_storage_error
+from aioresilient._retry.headway import Headway, call_while_progressing
+from aioresilient._retry.policy import Retry, retry
+from aioresilient._retry.report import RetryEvent
+
+__all__ = [
+    "TRANSIENT_STATUSES",
+    "Backoff",
+    "CircuitBreaker",
+    "Headway",
+    "Retry",
+    "RetryAfter",
+    "RetryBudget",
+    "RetryEvent",
+    "asked_wait",
+    "call_while_progressing",
+    "is_fatal_storage_error",
+    "is_transient",
+    "is_transient_storage_error",
+    "now",
+    "retry",
+]

@@ -1,0 +1,41 @@
+"""The time limit of one attempt: it interrupts the attempt, and binds the policies inside it."""
+
+import asyncio
+import math
+from contextvars import ContextVar
+from typing import Any
+
+from aioresilient._retry import clock
+
+current: ContextVar["Deadline | None"] = ContextVar("aioresilient.deadline", default=None)
+
+
+class Deadline:
+    """In force from when it is made until `lift`."""
+
+    __slots__ = ("_task", "_timer", "_token", "binds_until", "struck")
+
+    def __init__(self, own: float, outer: float, task: asyncio.Task[Any] | None) -> None:
+        self.binds_until = min(own, outer)
+        self.struck = False
+        self._task = task
+        self._token = current.set(self)
+        self._timer = None
+        if task is not None:
+            self._timer = task.get_loop().call_later(own - clock.now(), self._strike, task)
+
+    def _strike(self, task: asyncio.Task[Any]) -> None:
+        self.struck = task.cancel()
+
+    def lift(self) -> None:
+        """End it, and take back its cancel, so that those that remain are someone else's."""
+        # A task that the attempt started keeps this object for life, in its copy of the context.
+        self.binds_until = math.inf
+        if self._timer is not None:
+            self._timer.cancel()
+        if self.struck and self._task is not None:
+            self._task.uncancel()
+        try:
+            current.reset(self._token)
+        except ValueError:  # The garbage collector is closing the attempt, from another context.
+            return

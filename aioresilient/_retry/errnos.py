@@ -1,0 +1,53 @@
+"""Which errors of a shared file system pass by themselves, and which need an operator."""
+
+import errno
+import re
+
+from aioresilient._retry.chain import chain
+
+
+def _numbers(names: str) -> frozenset[int]:
+    """Those of the named errnos that this platform has."""
+    return frozenset(getattr(errno, name) for name in names.split() if hasattr(errno, name))
+
+
+TRANSIENT_ERRNOS = _numbers(
+    "EIO ESTALE ENOTCONN ETIMEDOUT ECONNRESET ECONNABORTED EHOSTDOWN EHOSTUNREACH"
+    " ENETDOWN ENETUNREACH EAGAIN EBUSY EINTR EREMOTEIO"
+)
+FATAL_ERRNOS = _numbers("ENOSPC EDQUOT EROFS")
+
+# As Python and pyarrow write it, "[Errno 5]", and as Rust does, "(os error 5)".
+_IN_TEXT = r"(?i)\b(?:errno|os error)[ :=]{1,3}([0-9]{1,5})\b"
+
+
+def errnos_of(error: BaseException) -> set[int]:
+    """The errno of an `OSError`, or if it has none, those that its text names."""
+    if not isinstance(error, OSError):
+        return set()
+    if isinstance(error.errno, int):
+        return {error.errno}  # Its text holds a file name, which may say anything.
+    return {int(number) for number in re.findall(_IN_TEXT, str(error))}
+
+
+def is_fatal_storage_error(error: BaseException) -> bool:
+    """Whether `error`, or one behind it, says that storage is full, over quota or read-only."""
+    return any(errnos_of(link) & FATAL_ERRNOS for link in chain(error))
+
+
+def is_transient_storage_error(error: BaseException, *, retry_not_found: bool = False) -> bool:
+    """Whether `error`, or a cause or context of it, is a hiccup of a shared file system.
+
+    A missing file counts only with `retry_not_found`. A full, over-quota or read-only file system
+    anywhere in the chain makes the answer no.
+    """
+    if is_fatal_storage_error(error):
+        return False
+    return any(
+        errnos_of(link) & TRANSIENT_ERRNOS or (retry_not_found and _is_not_found(link))
+        for link in chain(error)
+    )
+
+
+def _is_not_found(error: BaseException) -> bool:
+    return isinstance(error, FileNotFoundError) or errno.ENOENT in errnos_of(error)
