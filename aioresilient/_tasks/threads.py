@@ -9,12 +9,11 @@ import asyncio
 import contextlib
 import contextvars
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar, TypeVarTuple
-
-import anyio
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -22,36 +21,50 @@ Args = TypeVarTuple("Args")
 STUCK_AFTER = 5.0
 """Seconds for which a cancelled task waits for its call, before leaving it to the kernel."""
 _IDLE_EXIT = 10.0
+_current = threading.local()
+
+
+def stop_if_cancelled() -> None:
+    """Long blocking loops call this, so that a cancel need not wait for their end."""
+    call = getattr(_current, "call", None)
+    if call is not None and not call.wanted:
+        raise asyncio.CancelledError
 
 
 class Call(Generic[T]):
     """A blocking call that has been handed to a thread."""
 
-    __slots__ = ("_args", "_context", "_function", "_ticket", "future")
+    __slots__ = ("_args", "_context", "_function", "_ticket", "future", "wanted")
 
     def __init__(self, function: Callable[..., T], args: tuple[Any, ...]) -> None:
         self._function = function
         self._args = args
         self._context = contextvars.copy_context()
         self._ticket = threading.Lock()
+        self.wanted = True
         self.future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
 
     def withdraw(self) -> bool:
         """Keep the call from starting. False if it has started already."""
+        self.wanted = False
         return self._ticket.acquire(blocking=False) and self.future.cancel()
 
     def run(self) -> None:
         if not self._ticket.acquire(blocking=False):
             return
+        _current.call = self
         try:
             outcome: Any = self._context.run(self._function, *self._args)
             deliver: Callable[[Any], None] = self.future.set_result
         except BaseException as error:
             outcome, deliver = error, self._fail
+        _current.call = None
         with contextlib.suppress(RuntimeError):  # The loop was closed meanwhile.
             self.future.get_loop().call_soon_threadsafe(deliver, outcome)
 
     def _fail(self, error: BaseException) -> None:
+        if isinstance(error, StopIteration):  # A future refuses it, and would never be done.
+            error = RuntimeError("the function raised StopIteration")
         self.future.set_exception(error)
         self.future.exception()  # A cancelled caller never reads it, which asyncio would log.
 
@@ -116,6 +129,13 @@ class Workers:
                     _undo_when_done(call.future, undo)
             raise
 
+    async def finish(self, function: Callable[[*Args], T], *args: *Args) -> None:
+        """Run clean-up, which no cancel may skip, and which must not hang on a stuck mount."""
+        future = self.start(function, *args).future
+        await outwait(future)
+        if future.done():
+            future.result()
+
     def _serve(self) -> None:
         while True:
             with self._changed:
@@ -142,7 +162,9 @@ async def outwait(future: asyncio.Future[Any], limit: float | None = STUCK_AFTER
     loop = asyncio.get_running_loop()
     deadline = None if limit is None else loop.time() + limit
     cancel = None
-    with anyio.CancelScope(shield=True):
+    # A cancelled anyio scope cancels again at every turn of the loop, so that this would spin.
+    anyio = sys.modules.get("anyio")
+    with anyio.CancelScope(shield=True) if anyio else contextlib.nullcontext():
         while not future.done() and (deadline is None or loop.time() < deadline):
             try:
                 left = None if deadline is None else deadline - loop.time()

@@ -1,0 +1,1 @@
+"""How progress looks in a terminal, a log and a notebook."""

@@ -1,0 +1,107 @@
+"""Small blocking steps on files. All that is created gets its mode from the umask or default ACL."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+from aioresilient._plan.digest import Digest, Hasher
+from aioresilient._tasks.threads import stop_if_cancelled
+
+NEW_FILE = os.O_RDWR | os.O_CREAT | os.O_EXCL
+_READ_SIZE = 256 * 1024  # Small enough to stay in the CPU's cache between reading and hashing.
+
+Bytes = bytes | bytearray | memoryview
+
+
+def unique_id() -> str:
+    return os.urandom(8).hex()
+
+
+def open_in_folder(path: str, flags: int, *, parents: bool = False) -> int:
+    """Create a file, and its folder if that is missing or has just been tidied away."""
+    for _ in range(8):
+        with contextlib.suppress(FileNotFoundError):
+            return os.open(path, flags, 0o666)
+        with contextlib.suppress(FileExistsError):
+            (os.makedirs if parents else os.mkdir)(os.path.dirname(path))
+    return os.open(path, flags, 0o666)
+
+
+def remove(path: str) -> None:
+    """Delete what is no longer needed. Failing to is no reason to fail a transfer."""
+    with contextlib.suppress(OSError):
+        os.unlink(path)
+
+
+def status_of(path: str) -> os.stat_result | None:
+    """None if the path is missing. Any other failure is raised, since it does not mean "no"."""
+    try:
+        return os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def names_in(folder: str) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def write_at(descriptor: int, data: Bytes, offset: int) -> None:
+    view = memoryview(data)
+    while view:
+        written = os.pwrite(descriptor, view, offset)
+        view, offset = view[written:], offset + written
+
+
+def read_span(descriptor: int, start: int, end: int) -> Iterator[memoryview]:
+    """Yield the bytes of a span in one reused buffer, as far as the file goes."""
+    buffer = memoryview(bytearray(min(_READ_SIZE, end - start)))
+    while start < end and (count := os.preadv(descriptor, [buffer[: end - start]], start)):
+        yield buffer[:count]
+        start += count
+        stop_if_cancelled()
+
+
+def hash_span(hasher: Hasher, descriptor: int, start: int, end: int) -> None:
+    for chunk in read_span(descriptor, start, end):
+        hasher.update(chunk)
+
+
+def matches(path: str, digest: Digest) -> bool:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            size = os.fstat(file.fileno()).st_size
+            hasher = digest.hasher(size)
+            hash_span(hasher, file.fileno(), 0, size)
+    except FileNotFoundError:
+        return False
+    return hasher.hexdigest() == digest.hex
+
+
+def start_writeback(descriptor: int, start: int, length: int) -> None:
+    """Have Linux begin to write dirty pages, so that the final sync has less to wait for."""
+    if hasattr(os, "posix_fadvise"):
+        with contextlib.suppress(OSError):
+            os.posix_fadvise(descriptor, start, length, os.POSIX_FADV_DONTNEED)
+
+
+def write_atomically(
+    path: str | os.PathLike[str], data: Bytes, *, staging: str | None = None, sync: bool = True
+) -> None:
+    """Readers see the old content or the new. The file is prepared in `staging`, or beside it."""
+    folder = staging or os.path.dirname(os.path.abspath(path))
+    temporary = os.path.join(folder, f".{unique_id()}.tmp")
+    descriptor = open_in_folder(temporary, NEW_FILE)
+    try:
+        try:
+            write_at(descriptor, data, 0)
+            if sync:
+                os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+        os.replace(temporary, path)
+    except BaseException:
+        remove(temporary)
+        raise

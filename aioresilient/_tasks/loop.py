@@ -1,0 +1,161 @@
+"""The private I/O loop: one thread per process, started on first use and again after a fork.
+
+Work is cancelled once at most, however often its caller is, so its clean-up is never cut short. The
+caller waits for that clean-up.
+"""
+
+import asyncio
+import atexit
+import concurrent.futures
+import contextlib
+import os
+import threading
+from collections.abc import Awaitable, Callable
+from typing import Any, Generic, TypeVar
+
+from aioresilient._tasks.threads import outwait
+
+T = TypeVar("T")
+
+_EXIT_GRACE = 1.0
+
+
+class _Home:
+    """This process's loop, and the work on it."""
+
+    def __init__(self) -> None:
+        self.starting = threading.Lock()
+        self.loop: asyncio.AbstractEventLoop | None = None
+        self.thread: threading.Thread | None = None
+        self.running: set[Work[Any]] = set()
+
+    def start(self) -> asyncio.AbstractEventLoop:
+        with self.starting:
+            if self.loop is None:
+                loop = _new_loop()
+                self.thread = threading.Thread(
+                    target=loop.run_forever, name="aioresilient-loop", daemon=True
+                )
+                self.thread.start()
+                self.loop = loop
+                atexit.register(self.stop)
+            return self.loop
+
+    def stop(self) -> None:
+        """At exit, give unfinished work a moment to save its journals."""
+        if self is not _homes[-1]:
+            return
+        unfinished = list(self.running)
+        for work in unfinished:
+            work.cancel()
+        concurrent.futures.wait([work.ended for work in unfinished], _EXIT_GRACE)
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    try:
+        import uvloop
+    except ImportError:
+        return asyncio.new_event_loop()
+    return uvloop.new_event_loop()
+
+
+# A child keeps what it inherited: closing that loop would unregister the parent's sockets, since
+# both processes share one epoll instance.
+_homes = [_Home()]
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _homes.append(_Home()))
+
+
+class Work(Generic[T]):
+    """A coroutine on the I/O loop, with the caller's context variables. Any thread may use it."""
+
+    def __init__(self, factory: Callable[[], Awaitable[T]]) -> None:
+        self._home = _homes[-1]
+        self._loop = self._home.start()
+        self._task: asyncio.Task[T] | None = None
+        self._cancelled = False
+        self.ended: concurrent.futures.Future[None] = concurrent.futures.Future()
+        """Done once the work and its clean-up are over, whatever the outcome."""
+        self.ended.set_running_or_notify_cancel()
+        self._home.running.add(self)
+        self._loop.call_soon_threadsafe(self._begin, factory)
+
+    def _begin(self, factory: Callable[[], Awaitable[T]]) -> None:
+        async def run() -> T:
+            return await factory()
+
+        self._task = self._loop.create_task(run())
+        self._task.add_done_callback(self._end)
+
+    def _end(self, task: asyncio.Task[T]) -> None:
+        if not task.cancelled():
+            task.exception()  # It is the caller's to read or to ignore, not asyncio's to log.
+        self._home.running.discard(self)
+        self.ended.set_result(None)
+
+    def cancel(self) -> None:
+        if self._home is _homes[-1]:
+            self._loop.call_soon_threadsafe(self._cancel_once)
+
+    def _cancel_once(self) -> None:
+        if self._task is not None and not self._cancelled:
+            self._cancelled = True
+            self._task.cancel()
+
+    @property
+    def cancelled(self) -> bool:
+        return self._task is not None and self._task.cancelled()
+
+    def result(self) -> T:
+        """The outcome of work that has ended."""
+        assert self._task is not None
+        return self._task.result()
+
+    def watch(self) -> asyncio.Future[None]:
+        """A future on the caller's loop that is done when the work has ended."""
+        self._check_process()
+        return asyncio.wrap_future(self.ended)
+
+    def block(self, timeout: float | None = None) -> bool:
+        """Wait in this thread, and say whether the work has ended."""
+        self._check_process()
+        if threading.current_thread() is self._home.thread:
+            raise RuntimeError("a blocking call cannot be made on aioresilient's own I/O thread")
+        with contextlib.suppress(TimeoutError):
+            self.ended.result(timeout)
+        return self.ended.done()
+
+    def _check_process(self) -> None:
+        if self._home is not _homes[-1] and not self.ended.done():
+            raise RuntimeError("this work runs in the parent process; start it again in the child")
+
+    async def owned(self, meanwhile: Callable[[], Awaitable[None]] | None = None) -> T:
+        """Await the result. If the caller is cancelled, so is the work, and it is waited for."""
+        try:
+            await (self.watch() if meanwhile is None else meanwhile())
+        except GeneratorExit:
+            self.cancel()
+            raise
+        except BaseException:
+            self.cancel()
+            await outwait(self.watch(), limit=None)
+            raise
+        return self.result()
+
+    def owned_blocking(self, meanwhile: Callable[[], object] | None = None) -> T:
+        """Block for the result. Ctrl-C cancels the work; a second one does not wait for it."""
+        try:
+            (meanwhile or self.block)()
+        except BaseException:
+            self.cancel()
+            self.block()
+            raise
+        return self.result()
+
+
+async def run_on_engine(factory: Callable[[], Awaitable[T]]) -> T:
+    return await Work(factory).owned()
+
+
+def run_blocking(factory: Callable[[], Awaitable[T]]) -> T:
+    return Work(factory).owned_blocking()
