@@ -16,10 +16,18 @@ def chain(error: BaseException, stop: BaseException | None = None) -> Iterator[B
 
 
 def causes(error: BaseException) -> Iterator[BaseException]:
-    """`error` and what it was raised `from`, outermost first, each once."""
+    """`error` and those that it wraps, outermost first, each once.
+
+    An error wraps what it was raised `from`, or else its first argument, as urllib's, requests' and
+    httpcore's do. A context is left out: it may be just what a caller was handling at the time.
+    """
     seen = set()
     link: BaseException | None = error
     while link is not None and id(link) not in seen:
         seen.add(id(link))
         yield link
-        link = link.__cause__
+        argument = link.args[0] if link.args else None
+        if link.__cause__ is None and isinstance(argument, BaseException):
+            link = argument
+        else:
+            link = link.__cause__

@@ -7,9 +7,9 @@ import re
 import time
 from typing import Any, Protocol
 
-from aioresilient._retry.chain import causes, chain
+from aioresilient._retry.chain import causes
 from aioresilient._retry.checks import check_number
-from aioresilient._retry.errnos import TRANSIENT_ERRNOS, errnos_of, is_fatal_storage_error
+from aioresilient._retry.errnos import FATAL_ERRNOS, TRANSIENT_ERRNOS, errnos_of
 from aioresilient.errors import TransferError
 
 TRANSIENT_STATUSES = frozenset({408, 425, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524, 529})
@@ -67,12 +67,14 @@ def is_transient(error: BaseException) -> bool:
     huggingface_hub. An unknown error is judged by what it was raised `from`, and a group is
     transient if all its errors are. A bad certificate or a full disk never is.
     """
-    if is_fatal_storage_error(error):
-        return False
-    if any(_BAD_CERTIFICATE in _class_names(link) for link in chain(error)):
+    if any(_needs_an_operator(link) for link in causes(error)):
         return False
     verdicts = (_verdict(link) for link in causes(error))
     return next((verdict for verdict in verdicts if verdict is not None), False)
+
+
+def _needs_an_operator(error: BaseException) -> bool:
+    return _BAD_CERTIFICATE in _class_names(error) or bool(errnos_of(error) & FATAL_ERRNOS)
 
 
 def _verdict(error: BaseException) -> bool | None:
@@ -88,11 +90,7 @@ def _verdict(error: BaseException) -> bool | None:
             return _VERDICTS[name]
     if (status := _status(error)) is not None:
         return status in TRANSIENT_STATUSES
-    if errnos_of(error) & TRANSIENT_ERRNOS:
-        return True
-    # urllib's URLError keeps its cause as `reason`.
-    reason = getattr(error, "reason", None)
-    return _verdict(reason) if isinstance(reason, OSError) and reason is not error else None
+    return True if errnos_of(error) & TRANSIENT_ERRNOS else None
 
 
 def _class_names(error: BaseException) -> list[str]:

@@ -13,9 +13,10 @@ current: ContextVar["Deadline | None"] = ContextVar("aioresilient.deadline", def
 class Deadline:
     """In force from when it is made until `lift`."""
 
-    __slots__ = ("_task", "_timer", "_token", "binds_until", "struck")
+    __slots__ = ("_task", "_timer", "_token", "at", "binds_until", "struck")
 
     def __init__(self, own: float, outer: float, task: asyncio.Task[Any] | None) -> None:
+        self.at = own
         self.binds_until = min(own, outer)
         self.struck = False
         self._task = task

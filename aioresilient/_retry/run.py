@@ -177,10 +177,12 @@ class Run:
         self._announce(RetryEvent(failure, self.made, verdict, elapsed, self.name, result))
 
     def _standing(self, failure: Exception) -> Standing:
-        own = self._time_limit()
+        own, moment = self._time_limit(), now()
+        if self._deadline is not None and self._deadline.struck:
+            moment = max(moment, self._deadline.at)  # uvloop's timers can be a millisecond early.
         standing = Standing(
             failures=self.made,
-            time_left=min(own, self._outer_limit) - now(),
+            time_left=min(own, self._outer_limit) - moment,
             time_limit=Limit.TIME if own <= self._outer_limit else Limit.OUTER_TIME,
         )
         if isinstance(failure, RetryAfter):
