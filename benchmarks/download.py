@@ -34,7 +34,14 @@ def parse_arguments():
     )
     add, tools = parser.add_argument, [*TOOLS, *EXTRA_TOOLS]
     add("--cases", nargs="*", choices=CASES, default=list(CASES), metavar="CASE", help="see below")
-    add("--tools", nargs="+", choices=tools, default=list(TOOLS), metavar="TOOL", help=str(tools))
+    add(
+        "--tools",
+        nargs="+",
+        choices=tools,
+        default=list(TOOLS),
+        metavar="TOOL",
+        help=" ".join(tools),
+    )
     add("--runs", type=positive(int), default=3, help="runs of each tool in each case (3)")
     add("--limit", type=positive(float), default=60, help="seconds until a run is stopped (60)")
     add("--scale", type=positive(float), default=1, help="0.1 for a trial on a tenth of the data")

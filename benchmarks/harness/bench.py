@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.dataset import Dataset, GiB, KiB, MiB
+from harness.machine import touch_memory
 from harness.measure import measure
 from harness.nginx import Nginx
 from harness.origin import Origin
@@ -70,6 +71,7 @@ class Bench:
         with self.folder(on_disk=on_disk) as home:
             job = Job(dataset, server, home, kind)
             job.output.mkdir(parents=True)
+            touch_memory(3 * dataset.size + 256 * MiB)  # hf_transfer can hold a file twice over.
             return self.run_job(tool, job)
 
     def run_job(self, tool, job):
@@ -81,6 +83,7 @@ class Bench:
     def judge(self, what, value, most, unit=""):
         """Print a figure beside its target, and remember a miss."""
         met = value <= most
-        print(f"  {what}: {value:.3g}{unit} (at most {most:g}{unit}: {'met' if met else 'MISSED'})")
+        line = f"{what}: {value:.3g}{unit} (at most {most:g}{unit}: {'met' if met else 'MISSED'})"
+        print(f"  {line}")
         if not met:
-            self.problems.append(f"{what} missed its target")
+            self.problems.append(line)

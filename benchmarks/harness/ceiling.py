@@ -6,6 +6,7 @@ from harness.measure import environment, measure
 from harness.shape import Shape
 
 CONNECTIONS = 64
+SLACK = 1.15  # The times include curl's own start and work.
 
 
 def ceiling(bench, name):
@@ -15,13 +16,13 @@ def ceiling(bench, name):
         _drain(bench, "nginx with TLS", dataset, None, CONNECTIONS)
         ideal = CDN.connect_delay + CDN.request_delay + dataset.size / CDN.connection_rate
         seconds = _drain(bench, "origin as the CDN", dataset, CDN, CONNECTIONS)
-        bench.judge(f"{name}: the CDN's time over its shape's ideal", seconds / ideal, 1.1)
+        bench.judge(f"{name}: the CDN's time over its shape's ideal", seconds / ideal, SLACK)
     with bench.dataset(small_files(CONNECTIONS)) as dataset:
         rounds = 2048 // len(dataset.files)
         _drain(bench, "small files, unshaped", dataset, Shape(), rounds)
         ideal = rounds * len(dataset.files) / CONNECTIONS * LATENCY.request_delay
         seconds = _drain(bench, "small files at 30 ms", dataset, LATENCY, rounds)
-        bench.judge(f"{name}: the small files' time over their ideal", seconds / ideal, 1.1)
+        bench.judge(f"{name}: the small files' time over their ideal", seconds / ideal, SLACK)
 
 
 def _drain(bench, label, dataset, shape, copies):

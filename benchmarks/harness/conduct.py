@@ -59,7 +59,7 @@ def rate(bench, name):
             runs = _repeat(bench, _with_max_rate, dataset, shape)
             seconds = median(run.started + run.seconds - run.traffic.first_byte for run in runs)
             achieved = dataset.size / seconds
-            what = f"{name}: {link}, {achieved / 1e6:.1f} MB/s, off by"
+            what = f"{name}: {link}, {achieved / 1e6:.1f} MB/s, error"
             bench.judge(what, abs(achieved / MAX_RATE - 1) * 100, 10, "%")
 
 

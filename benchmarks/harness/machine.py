@@ -1,5 +1,6 @@
-"""What the figures were measured on."""
+"""What the figures are measured on."""
 
+import mmap
 import os
 import platform
 import re
@@ -25,6 +26,16 @@ def versions():
 
 def file_system(folder):
     return _output("df", "--output=fstype", folder).split()[-1]
+
+
+def touch_memory(size):
+    """Use and free this much memory, so that whichever tool runs next finds it ready.
+
+    A virtual machine hands idle pages back to its host, and their next use is several times as
+    slow. Without this, a tool's time would depend on how much the one before it had just freed.
+    """
+    size = min(size, os.sysconf("SC_AVPHYS_PAGES") * mmap.PAGESIZE // 2)
+    mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
 
 
 def _output(*command):

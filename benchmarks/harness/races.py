@@ -27,9 +27,11 @@ class Race:
         with bench.dataset(self.sizes) as dataset, bench.server(dataset, self.shape) as server:
             runs = self._rounds(bench, name, tools, dataset, server)
         rows = {tool: summarise(runs[tool], bench.limit) for tool in runs}
+        if not rows:
+            return None
         print_table(rows)
         self._judge(bench, name, rows)
-        return {"title": self.title, "rows": rows} if rows else None
+        return {"title": self.title, "rows": rows}
 
     def _rounds(self, bench, name, tools, dataset, server):
         runs = {tool: [] for tool in tools}
