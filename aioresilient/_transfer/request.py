@@ -1,0 +1,50 @@
+"""What one call asks for."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from aioresilient._plan.entry import Entry
+from aioresilient._plan.manifest import Manifest
+from aioresilient._sources.base import Reader
+
+Place = str | os.PathLike[str]
+SourceLike = Place | Manifest
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Request:
+    """The public options, gathered. It is made on the caller's thread."""
+
+    sources: tuple[SourceLike, ...]
+    to: Place | None = None
+    side_by_side: bool = False
+    """Each source lands in `to` under its own name, as when there are several."""
+    one_file: bool = False
+    """The source must be one file, and `to` names it unless it is a folder, even on the Hub."""
+    revision: str | None = None
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    weights: str | None = None
+    mirrors: tuple[Place, ...] = ()
+    checksums: Place | None = None
+    """A checksum list, which names the files under the source."""
+    sha256: str | None = None
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """For the origin of the source alone."""
+    token: str | bool | None = field(default=None, repr=False)
+    cache_dir: Place | None = None
+    fresh: bool = False
+    """Drop what earlier runs left unfinished."""
+    timeout: float | None = None
+    distrust: bool = False
+    """Hash the files that are there already, instead of believing names and records."""
+    lock_beside: bool = False
+    """Lock `<file>.lock`, as other programs that fill the same folder do, and never delete it."""
+    readers: Callable[[Entry], Sequence[Reader]] | None = None
+    """Where to read each file, instead of its URLs."""
+    cwd: str = field(default_factory=os.getcwd)
+    """What relative paths start from, whatever the caller does with its own meanwhile."""
+
+    def absolute(self, path: Place) -> str:
+        return os.path.normpath(os.path.join(self.cwd, os.path.expanduser(path)))
