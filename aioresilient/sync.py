@@ -1,0 +1,57 @@
+"""`prefetch` and `fetch`, blocking.
+
+They work in any thread, inside a running event loop, and in a forked child. Ctrl-C cancels the
+transfer and keeps what has arrived.
+"""
+
+from pathlib import Path
+from typing import Unpack, overload
+
+from aioresilient._transfer.default import Rate, start
+from aioresilient._transfer.options import (
+    FetchOptions,
+    PrefetchOptions,
+    SourceList,
+    fetch_request,
+    prefetch_request,
+    prefetch_result,
+)
+from aioresilient._transfer.request import Place, SourceLike
+
+__all__ = ["fetch", "prefetch"]
+
+
+@overload
+def prefetch(
+    source: SourceLike,
+    to: Place | None = None,
+    *,
+    max_rate: Rate = None,
+    **options: Unpack[PrefetchOptions],
+) -> Path: ...
+@overload
+def prefetch(
+    source: SourceList,
+    to: Place | None = None,
+    *,
+    max_rate: Rate = None,
+    **options: Unpack[PrefetchOptions],
+) -> list[Path]: ...
+def prefetch(
+    source: SourceLike | SourceList,
+    to: Place | None = None,
+    *,
+    max_rate: Rate = None,
+    **options: Unpack[PrefetchOptions],
+) -> Path | list[Path]:
+    """`aioresilient.prefetch`, blocking."""
+    request = prefetch_request(source, to, options)
+    return prefetch_result(request, start(request, options.get("progress"), max_rate).block())
+
+
+def fetch(
+    url: Place, to: Place | None = None, *, max_rate: Rate = None, **options: Unpack[FetchOptions]
+) -> Path:
+    """`aioresilient.fetch`, blocking."""
+    [path] = start(fetch_request(url, to, options), options.get("progress"), max_rate).block()
+    return path
