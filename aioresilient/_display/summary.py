@@ -26,6 +26,10 @@ def duration(seconds: float) -> str:
     return f"{minutes} min {rest} s" if minutes else f"{rest} s"
 
 
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def is_complete(progress: Progress) -> bool:
     return progress.files_done == progress.files_total
 
@@ -39,7 +43,7 @@ def summary(progress: Progress) -> str:
     if (files := progress.files_total) is None:
         parts = ["no files listed yet"]
     else:
-        counted = f"{progress.files_done:,} of {files:,} file{'' if files == 1 else 's'}"
+        counted = f"{progress.files_done:,} of {count(files, 'file')}"
         parts = [counted, amount(progress.bytes_done, progress.bytes_total)]
     if progress.rate and not is_complete(progress):
         parts.append(f"{size(progress.rate)}/s")

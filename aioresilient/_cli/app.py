@@ -1,0 +1,89 @@
+"""The list of commands, and the exit status of each kind of failure."""
+
+import importlib
+import signal
+
+import click
+
+from aioresilient import __version__, errors
+from aioresilient._cli.output import Output
+
+_COMMANDS = ("get", "lock", "verify", "clean")
+"""Each is defined, under its own name, in the module of that name."""
+_ALIASES = {"download": "get"}
+_STATUSES: dict[type[Exception], int] = {
+    errors.ManifestError: 2,
+    errors.NotFoundError: 3,
+    errors.AccessDeniedError: 4,
+    errors.IntegrityError: 5,
+    errors.DiskError: 6,
+    errors.TransferError: 7,
+    TimeoutError: 7,
+}
+_TIMED_OUT = "the time ran out; run the command again to resume, or raise --timeout"
+
+_EXAMPLES = """\b
+Examples:
+  aioresilient get sentence-transformers/all-MiniLM-L6-v2
+  aioresilient get org/model --weights safetensors --to ./model
+  aioresilient lock org/model > model.lock.json
+  aioresilient verify org/model --repair
+
+\b
+Tab completion, in ~/.bashrc (for zsh, write zsh_source):
+  eval "$(_AIORESILIENT_COMPLETE=bash_source aioresilient)"
+"""
+
+
+class _Commands(click.Group):
+    """Imports a command only when it is wanted."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        name = _ALIASES.get(cmd_name, cmd_name)
+        if name not in _COMMANDS:
+            return None
+        command: click.Command = getattr(importlib.import_module(f"{__package__}.{name}"), name)
+        return command
+
+
+@click.group(
+    cls=_Commands,
+    invoke_without_command=True,
+    epilog=_EXAMPLES,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, message="%(prog)s %(version)s")
+@click.pass_context
+def _app(context: click.Context) -> None:
+    """Fast, verified, resumable downloads of models and data."""
+    if context.invoked_subcommand is None:
+        click.echo(context.get_help(), err=True)
+        context.exit(2)
+
+
+def run_command(arguments: list[str]) -> int:
+    """Run one command line, and return its exit status."""
+    output = Output()
+    try:
+        status = _app.main(arguments, "aioresilient", standalone_mode=False, obj=output)
+    except click.ClickException as error:
+        return output.failure("UsageError", _usage_message(error), 2)
+    except tuple(_STATUSES) as error:
+        status = next(code for kind, code in _STATUSES.items() if isinstance(error, kind))
+        return output.failure(type(error).__name__, str(error) or _TIMED_OUT, status)
+    except SystemExit as leaving:  # click's way out, after a completion or a broken pipe.
+        if isinstance(leaving.__context__, BrokenPipeError):
+            return 128 + signal.SIGPIPE
+        return int(leaving.code or 0)
+    return int(status or 0)
+
+
+def _usage_message(error: click.ClickException) -> str:
+    message = error.format_message().removesuffix(".")
+    context = error.ctx if isinstance(error, click.UsageError) else None
+    if context is None or "; " in message or "?" in message:  # It says what to do already.
+        return message
+    return f"{message}; see '{context.command_path} --help'"

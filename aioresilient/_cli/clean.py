@@ -1,0 +1,43 @@
+"""`aioresilient clean`."""
+
+import os
+
+import click
+
+from aioresilient._cli.options import cache_dir_option
+from aioresilient._cli.output import Output, output_options
+
+_EXAMPLES = """\b
+Examples:
+  aioresilient clean              # the Hugging Face cache
+  aioresilient clean ./model      # a folder that was given to --to
+"""
+
+
+@click.command(epilog=_EXAMPLES, short_help="Remove abandoned partial files.")
+@click.argument("folders", nargs=-1, metavar="[FOLDER]...", type=click.Path(file_okay=False))
+@cache_dir_option
+@output_options
+def clean(output: Output, /, *, folders: tuple[str, ...], cache_dir: str | None) -> None:
+    """Remove the partial files that stopped downloads left in the cache, or in each FOLDER.
+
+    Finished files are kept, and so is anything that a running download is using.
+    """
+    from aioresilient._display.summary import count, size
+    from aioresilient._sources import hub_env
+    from aioresilient._store import clean as store
+
+    named = [*folders, cache_dir] if cache_dir else folders
+    for folder in named or [hub_env.cache_dir()]:
+        path = os.path.abspath(os.path.expanduser(folder))
+        cleaned = store.clean(path)
+        kept = f"; kept {cleaned.live:,} in use" if cleaned.live else ""
+        output.result(
+            f"Removed {count(cleaned.files, 'partial file')} and freed {size(cleaned.freed)} "
+            f"in {path}{kept}.",
+            "cleaned",
+            path=path,
+            files=cleaned.files,
+            bytes_freed=cleaned.freed,
+            files_in_use=cleaned.live,
+        )

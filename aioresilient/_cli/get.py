@@ -1,0 +1,69 @@
+"""`aioresilient get`."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from aioresilient._cli.options import Options, destination_option, pace_options, source_options
+from aioresilient._cli.output import Output, output_options
+
+if TYPE_CHECKING:
+    from aioresilient._cli.order import Order
+
+_EXAMPLES = """\b
+Examples:
+  aioresilient get org/model                  # into the Hugging Face cache
+  aioresilient get org/model config.json tokenizer.json
+  aioresilient get org/model --weights safetensors --to ./model
+  aioresilient get datasets/org/name --include 'data/train-*' --dry-run
+  aioresilient get https://example.com/big.tar --sha256 HEX
+  aioresilient get s3://bucket/model --mirror /mnt/nfs/model --to ./model
+  aioresilient get --manifest model.lock.json --to ./model
+"""
+
+
+@click.command(epilog=_EXAMPLES, short_help="Download repositories, URLs, buckets or folders.")
+@destination_option
+@source_options
+@pace_options
+@click.option("--dry-run", is_flag=True, help="List what would be fetched, and write nothing.")
+@click.option("--fresh", is_flag=True, help="Drop what earlier runs left unfinished.")
+@click.option("--force-download", is_flag=True, hidden=True)
+@output_options
+def get(output: Output, /, *, dry_run: bool, **typed: Any) -> None:
+    """Download each SOURCE, check it, and print where it is. Run it again to resume.
+
+    A SOURCE is org/name on the Hugging Face Hub (file names may follow it), a URL (hf, https, s3,
+    gs or az), or a path that starts with ./ or /.
+    """
+    from aioresilient._cli.order import prepare
+
+    order = prepare(Options(**typed), output)
+    (_list if dry_run else _download)(order, output)
+
+
+def _download(order: "Order", output: Output) -> None:
+    from aioresilient._cli.running import run
+
+    paths = run(lambda tracker: order.engine.download(order.request, tracker), output, summary=True)
+    for path in paths:
+        named = path / (order.file or "")
+        output.path(named if named.is_file() else path)
+
+
+def _list(order: "Order", output: Output) -> None:
+    from aioresilient._cli.running import run
+    from aioresilient._cli.surveys import Tally, show_files
+
+    surveys = run(lambda tracker: order.engine.survey(order.request, tracker), output)
+    show_files(surveys, output, ("present", "missing", "wrong"))
+    wanted = Tally.of(surveys, "missing", "wrong")
+    present = Tally.of(surveys, "present")
+    where = f" into {surveys[0].root}" if len(surveys) == 1 else ""
+    output.summary(
+        f"Would fetch {wanted}{where}; {present} there already.",
+        files_to_fetch=wanted.files,
+        bytes_to_fetch=wanted.size,
+        files_present=present.files,
+        bytes_present=present.size,
+    )

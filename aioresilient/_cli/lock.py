@@ -1,0 +1,40 @@
+"""`aioresilient lock`."""
+
+from typing import Any
+
+import click
+
+from aioresilient._cli.options import Options, source_options
+from aioresilient._cli.output import Output, output_options
+
+_EXAMPLES = """\b
+Examples:
+  aioresilient lock org/model --weights safetensors > model.lock.json
+  aioresilient get --manifest model.lock.json --to ./model
+"""
+
+
+@click.command(epilog=_EXAMPLES, short_help="Print a manifest that pins a source's files.")
+@source_options
+@output_options
+def lock(output: Output, /, **typed: Any) -> None:
+    """Print the manifest of one SOURCE: each file's size, digest and pinned URL, as JSON.
+
+    'get --manifest' then fetches the same bytes, even after the branch has moved. The manifest
+    holds no token and no signed URL.
+    """
+    from aioresilient._cli.order import prepare
+    from aioresilient._cli.running import run
+    from aioresilient._display.summary import count
+
+    output.json = False  # The result is one JSON document, which events would break.
+    order = prepare(Options(**typed), output)
+    if len(order.request.sources) > 1:
+        raise click.UsageError("a manifest holds one source; run 'lock' once for each")
+    [resolved] = run(lambda tracker: order.engine.resolve(order.request, tracker), output)
+    output.write(resolved.manifest.to_json().encode())
+    if unpinned := sum(entry.digest is None for entry in resolved.manifest.files):
+        output.say(
+            f"warning: no digest is known for {count(unpinned, 'file')}; "
+            "to pin the bytes, give --checksums or --sha256"
+        )

@@ -1,0 +1,162 @@
+"""The options that `get`, `lock` and `verify` share."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import IO, Any, TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """What was typed. A command lacks some of these, which then keep their defaults."""
+
+    words: tuple[str, ...]
+    repo_type: str | None
+    revision: str | None
+    include: tuple[str, ...]
+    exclude: tuple[str, ...]
+    weights: str | None
+    sha256: str | None
+    mirrors: tuple[str, ...]
+    manifest: IO[bytes] | None
+    checksums: str | None
+    token: str | None
+    cache_dir: str | None
+    timeout: float | None
+    to: str | None = None
+    connections: int | None = None
+    max_rate: float | None = None
+    fresh: bool = False
+    force_download: bool = False
+
+
+def _seconds(_context: click.Context, _option: click.Parameter, value: float | None) -> object:
+    if value is not None and not 0 < value < math.inf:
+        raise click.BadParameter("it must be a positive number of seconds")
+    return value
+
+
+def _rate(_context: click.Context, _option: click.Parameter, text: str | None) -> object:
+    if text is None:
+        return None
+    from aioresilient._transfer.configure import parse_rate
+
+    try:
+        return parse_rate(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def _not_empty(_context: click.Context, _option: click.Parameter, text: str | None) -> object:
+    if text == "":  # Usually a shell variable that was never set.
+        raise click.BadParameter("it is empty")
+    return text
+
+
+def _together(*decorators: Callable[[F], F]) -> Callable[[F], F]:
+    def decorate(command: F) -> F:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def cache_dir_option(command: F) -> F:
+    return click.option(
+        "--cache-dir",
+        type=click.Path(file_okay=False, readable=False),
+        metavar="DIR",
+        callback=_not_empty,
+        help="The Hugging Face cache, if not the usual one.",
+    )(command)
+
+
+def source_options(command: F) -> F:
+    """Which files are meant, and how to reach them."""
+    options: Callable[[F], F] = _together(
+        click.argument("words", nargs=-1, metavar="SOURCE..."),
+        click.option("--revision", metavar="REV", help="A branch, tag or commit.  [default: main]"),
+        click.option(
+            "--repo-type",
+            "--type",
+            type=click.Choice(["model", "dataset", "space", "kernel"], case_sensitive=False),
+            metavar="TYPE",
+            help="model, dataset, space or kernel.",
+        ),
+        click.option(
+            "--include", multiple=True, metavar="GLOB", help="Only files that match. Repeatable."
+        ),
+        click.option(
+            "--exclude", multiple=True, metavar="GLOB", help="No files that match. Repeatable."
+        ),
+        click.option(
+            "--weights",
+            metavar="FORMAT",
+            help="Weights in one format only: safetensors, pytorch, gguf, onnx...",
+        ),
+        click.option(
+            "--manifest",
+            type=click.File("rb"),
+            metavar="FILE",
+            help="Take the files from a manifest, as 'lock' prints.",
+        ),
+        click.option(
+            "--checksums",
+            type=click.Path(readable=False),
+            metavar="FILE_OR_URL",
+            callback=_not_empty,
+            help="Take the files under SOURCE from a checksum list.",
+        ),
+        click.option(
+            "--sha256", metavar="HEX", callback=_not_empty, help="The digest of a single file."
+        ),
+        click.option(
+            "--mirror",
+            "mirrors",
+            multiple=True,
+            metavar="URL",
+            help="Another place with the same files. Repeatable.",
+        ),
+        click.option("--token", metavar="TOKEN", help="For the Hub, instead of HF_TOKEN."),
+        cache_dir_option,
+        click.option(
+            "--timeout",
+            type=float,
+            metavar="SECONDS",
+            callback=_seconds,
+            help="Give up after this long, even if bytes still arrive.",
+        ),
+    )
+    return options(command)
+
+
+def destination_option(command: F) -> F:
+    return click.option(
+        "--to",
+        "--local-dir",
+        type=click.Path(readable=False),
+        metavar="PATH",
+        callback=_not_empty,
+        help="Where the files belong.  [default: the cache for the Hub, else here]",
+    )(command)
+
+
+def pace_options(command: F) -> F:
+    options: Callable[[F], F] = _together(
+        click.option(
+            "--connections",
+            "--max-workers",
+            type=click.IntRange(min=1),
+            metavar="N",
+            help="The most connections at once.",
+        ),
+        click.option(
+            "--max-rate", metavar="RATE", callback=_rate, help="Bytes a second, such as 50M."
+        ),
+    )
+    return options(command)

@@ -1,0 +1,132 @@
+"""From what was typed to an engine and a request for it."""
+
+import re
+from dataclasses import dataclass, replace
+
+import click
+
+from aioresilient._cli.options import Options
+from aioresilient._cli.output import Output
+from aioresilient._cli.running import run
+from aioresilient._plan.limits import MAX_MANIFEST_BYTES
+from aioresilient._plan.manifest import Manifest
+from aioresilient._plan.paths import quoted
+from aioresilient._plan.select import select
+from aioresilient._plan.source import HubSource, parse_source
+from aioresilient._sources.hub_env import endpoint
+from aioresilient._transfer.configure import make_settings
+from aioresilient._transfer.engine import Engine
+from aioresilient._transfer.request import Request, SourceLike
+
+_SOURCE = re.compile(
+    r"""[\w+]+://.* | (?:\.\.?|~[^/]*)(?:/.*)? | /.*   # A URL or a local path.
+      | (?:www\.)?(?:huggingface|hf)\.co/.*
+      | (?:(?:models|datasets|spaces|kernels)/)?[\w.-]+/  # A repository whose name...
+        (?![^@]*\.[A-Za-z]\w*$)[\w.-]+(?:@.+)?            # ...has no extension.""",
+    re.VERBOSE,
+)
+_SOURCE_OR_FILE = re.compile(r"[\w.-]+/[\w.-]+(?:/[^*?]*[^*?/])?")
+"""`onnx/model.onnx` is a file, but `openai/whisper-tiny.en` is a repository."""
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    engine: Engine
+    request: Request
+    file: str | None = None
+    """The one file that was named after a repository, if that is all that was asked for."""
+
+
+def prepare(options: Options, output: Output) -> Order:
+    try:
+        settings = make_settings(
+            token=options.token, connections=options.connections, max_rate=options.max_rate
+        )
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
+    engine = Engine(settings)
+    request = Request(
+        sources=_sources(options, options.words[:1]),
+        to=options.to,
+        revision=options.revision,
+        include=options.include,
+        exclude=options.exclude,
+        weights=options.weights,
+        mirrors=options.mirrors,
+        checksums=options.checksums,
+        sha256=options.sha256,
+        cache_dir=options.cache_dir,
+        fresh=options.fresh or options.force_download,
+        distrust=options.force_download,
+        timeout=options.timeout,
+    )
+    names = _file_names(options.words[1:], engine, request, output)
+    if not names:
+        return Order(engine, replace(request, sources=_sources(options, options.words)))
+    alone = len(names) == 1 and not options.include and not re.search(r"[*?]|/$", names[0])
+    request = replace(request, include=(*names, *options.include))
+    return Order(engine, request, names[0] if alone else None)
+
+
+def _sources(options: Options, words: tuple[str, ...]) -> tuple[SourceLike, ...]:
+    if options.manifest is not None:
+        if words:
+            raise click.UsageError("--manifest takes the place of SOURCE; give only one of them")
+        return (Manifest.from_json(options.manifest.read(MAX_MANIFEST_BYTES + 1)),)
+    if not words:
+        raise click.UsageError("no source is given; name a repository (org/name), URL or folder")
+    return tuple(_of_type(word, options) for word in words)
+
+
+def _of_type(word: str, options: Options) -> str:
+    """Apply --repo-type to a source that does not say its own."""
+    if options.repo_type is None:
+        return word
+    source = parse_source(word, revision=options.revision, endpoint=endpoint())
+    if not isinstance(source, HubSource) or source.kind == options.repo_type:
+        return word
+    if not word.strip().startswith(source.repo):
+        raise click.UsageError(
+            f"{source.repo} is given as a {source.kind} and as a {options.repo_type}; "
+            "drop --repo-type"
+        )
+    return f"{options.repo_type}s/{word.strip()}"
+
+
+def _file_names(
+    words: tuple[str, ...], engine: Engine, request: Request, output: Output
+) -> tuple[str, ...]:
+    """The words after the first, if they name files in it, as they do for `hf download`."""
+    first = request.sources[0]
+    if not words or not isinstance(first, str):
+        return ()
+    source = parse_source(first, revision=request.revision, endpoint=endpoint())
+    names = [word for word in words if not _SOURCE.fullmatch(word)]
+    if not names or not isinstance(source, HubSource):
+        return ()
+    if len(words) == 1 and not _SOURCE_OR_FILE.fullmatch(words[0]):
+        return words
+
+    whole = replace(request, include=(), exclude=(), weights=None, sha256=None)
+    [resolved] = run(lambda tracker: engine.resolve(whole, tracker), output)
+    files = resolved.manifest.files
+    tops = {entry.path.partition("/")[0] for entry in files}
+    names = [word for word in words if _is_file_name(word, tops)]
+    if not names:
+        return ()
+    if len(names) < len(words):
+        other = next(word for word in words if word not in names)
+        raise click.UsageError(
+            f"{source.repo} has no {quoted(other.partition('?')[0])}, and file names cannot be "
+            "mixed with further sources; check the name, or run two commands"
+        )
+    # As patterns, names are content if any one of them matches, but each must.
+    for name in set(names) - {entry.path for entry in files}:
+        select(files, include=[name], what=source.repo)
+    return words
+
+
+def _is_file_name(word: str, tops: set[str]) -> bool:
+    if word.partition("/")[0] in tops:
+        return True
+    return not (_SOURCE.fullmatch(word) or _SOURCE_OR_FILE.fullmatch(word))

@@ -1,0 +1,87 @@
+"""What a command prints. Standard output has the result alone, or with --json, one event a line."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from aioresilient._plan.paths import printable
+from aioresilient.errors import DiskError
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Output:
+    def __init__(self) -> None:
+        self.json = False
+        self.quiet = False
+
+    def write(self, data: bytes) -> None:
+        try:
+            click.echo(data, nl=False)
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise DiskError(
+                f"cannot write to standard output ({error.strerror}); send it somewhere else"
+            ) from None
+
+    def event(self, event: str, **fields: object) -> None:
+        import json
+
+        self.write(json.dumps({"event": event, **fields}).encode() + b"\n")
+
+    def result(self, text: str, event: str, **fields: object) -> None:
+        """One line of the result, for people or for programs."""
+        if self.json:
+            self.event(event, **fields)
+        else:
+            self.write(os.fsencode(printable(text)) + b"\n")
+
+    def path(self, path: os.PathLike[str]) -> None:
+        if self.json or sys.stdout.isatty():
+            self.result(os.fspath(path), "result", path=os.fspath(path))
+        else:  # A script needs the very bytes.
+            self.write(os.fsencode(path) + b"\n")
+
+    def summary(self, text: str, **fields: object) -> None:
+        """A closing remark. It is no part of the result."""
+        if self.json:
+            self.event("summary", **fields)
+        elif not self.quiet:
+            self.say(text)
+
+    def say(self, text: str) -> None:
+        with contextlib.suppress(OSError):
+            click.echo(printable(text), err=True)
+
+    def failure(self, kind: str, message: str, status: int) -> int:
+        self.say(f"error: {message}")
+        if self.json:
+            with contextlib.suppress(OSError, DiskError):
+                self.event("error", error=kind, message=message, status=status)
+        return status
+
+
+def output_options(command: F) -> F:
+    """Add --json and -q, and pass the `Output` as the first argument."""
+
+    def choose(context: click.Context, option: click.Parameter, value: bool | str | None) -> None:
+        for mode in ("json", "quiet"):
+            if value == mode or (value is True and option.name == mode):
+                setattr(context.obj, mode, True)
+
+    # Eager, so that a mistake in another option is reported in the chosen form.
+    shared: dict[str, Any] = {"callback": choose, "expose_value": False, "is_eager": True}
+    formats = click.Choice(["auto", "human", "agent", "json", "quiet"])
+    decorated: Any = click.pass_obj(command)
+    for option in (
+        click.option("--format", type=formats, hidden=True, **shared),
+        click.option("-q", "--quiet", is_flag=True, help="Show no progress or summary.", **shared),
+        click.option("--json", is_flag=True, help="Print JSON events, one a line.", **shared),
+    ):
+        decorated = option(decorated)
+    return decorated  # type: ignore[no-any-return]

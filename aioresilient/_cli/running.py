@@ -1,0 +1,101 @@
+"""Running the engine on the I/O loop while the main thread shows its progress and warnings."""
+
+import collections
+import contextlib
+import dataclasses
+import logging
+import os
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Protocol, TypeVar
+
+from aioresilient._cli.output import Output
+from aioresilient._display.terminal import TerminalDisplay
+from aioresilient._plan.progress import Progress
+from aioresilient._tasks.loop import Work
+from aioresilient._transfer.tracker import Tracker
+
+T = TypeVar("T")
+
+_TICK = 0.1
+_JSON_INTERVAL = 0.5
+_TRUE = ("1", "ON", "YES", "TRUE")
+
+
+def run(job: Callable[[Tracker], Awaitable[T]], output: Output, *, summary: bool = False) -> T:
+    """The result of `job`. With `summary`, a success ends with a line of totals."""
+    tracker = Tracker()
+    with _warnings() as warnings, _view(output, summary) as view:
+        work = Work(lambda: job(tracker))
+
+        def watch() -> None:
+            ended = False
+            while not ended:
+                ended = work.block(_TICK)
+                while warnings:
+                    view.warn(warnings.popleft())
+                view(tracker.snapshot())
+
+        return work.owned_blocking(watch)
+
+
+class _View(Protocol):
+    def __call__(self, progress: Progress, /) -> None: ...
+    def warn(self, message: str, /) -> None: ...
+
+
+@contextlib.contextmanager
+def _view(output: Output, summary: bool) -> Iterator[_View]:
+    if output.json:
+        events = _Events(output)
+        yield events
+        events.flush()
+    else:
+        hidden = os.environ.get("HF_HUB_DISABLE_PROGRESS_BARS", "").upper() in _TRUE
+        with TerminalDisplay(
+            hidden=output.quiet or hidden, closing_line=summary and not output.quiet
+        ) as display:
+            yield display
+
+
+class _Events:
+    """Progress and warnings for --json."""
+
+    def __init__(self, output: Output) -> None:
+        self._output = output
+        self._unsent: Progress | None = None
+        self._due = 0.0
+
+    def __call__(self, progress: Progress) -> None:
+        self._unsent = progress
+        if time.monotonic() >= self._due:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._unsent is not None and not self._output.quiet:
+            self._output.event("progress", **dataclasses.asdict(self._unsent))
+        self._unsent, self._due = None, time.monotonic() + _JSON_INTERVAL
+
+    def warn(self, message: str) -> None:
+        self._output.event("warning", message=message)
+
+
+class _Inbox(logging.Handler):
+    """Keeps messages for the main thread, so that the I/O loop never waits for a terminal."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.messages: collections.deque[str] = collections.deque(maxlen=10_000)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.messages.append(record.getMessage())
+
+
+@contextlib.contextmanager
+def _warnings() -> Iterator[collections.deque[str]]:
+    logger, inbox = logging.getLogger("aioresilient"), _Inbox()
+    logger.addHandler(inbox)
+    try:
+        yield inbox.messages
+    finally:
+        logger.removeHandler(inbox)

@@ -1,0 +1,78 @@
+"""`aioresilient verify`."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from aioresilient._cli.options import Options, destination_option, pace_options, source_options
+from aioresilient._cli.output import Output, output_options
+from aioresilient.errors import IntegrityError
+
+if TYPE_CHECKING:
+    from aioresilient._cli.order import Order
+    from aioresilient._transfer.engine import Survey
+
+_EXAMPLES = """\b
+Examples:
+  aioresilient verify org/model                 # in the Hugging Face cache
+  aioresilient verify org/model --to ./model --repair
+  aioresilient verify --manifest model.lock.json --to ./model
+"""
+
+
+@click.command(epilog=_EXAMPLES, short_help="Check downloaded files, and refetch the bad ones.")
+@destination_option
+@source_options
+@pace_options
+@click.option("--repair", is_flag=True, help="Fetch the bad files again.")
+@output_options
+def verify(output: Output, /, *, repair: bool, **typed: Any) -> None:
+    """Hash the local copy of SOURCE, and print each file that is wrong or missing.
+
+    Give the options that 'get' was given, so that the same files are meant.
+    """
+    from aioresilient._cli.order import prepare
+    from aioresilient._cli.running import run
+    from aioresilient._cli.surveys import Tally, show_files
+    from aioresilient._display.summary import count
+
+    options = Options(**typed)
+    if options.to is None and any(word.startswith((".", "/", "~")) for word in options.words[:1]):
+        raise click.UsageError(
+            "SOURCE is where the files came from; write 'verify org/name --to FOLDER'"
+        )
+    order = prepare(options, output)
+    order = replace(order, request=replace(order.request, distrust=True))
+    surveys = [
+        replace(survey, missing=tuple(entry for entry in survey.missing if not entry.optional))
+        for survey in run(lambda tracker: order.engine.survey(order.request, tracker), output)
+    ]
+    show_files(surveys, output, ("missing", "wrong"))
+    good, bad = Tally.of(surveys, "present"), Tally.of(surveys, "missing", "wrong")
+    if bad.files and not repair:
+        raise IntegrityError(
+            f"{bad.files:,} of {count(good.files + bad.files, 'file')} failed the check; "
+            "add --repair to fetch what is wrong or missing"
+        )
+    if bad.files:
+        _repair(order, surveys, output)
+    unhashed = sum(entry.digest is None for survey in surveys for entry in survey.present)
+    output.summary(
+        f"Verified {good}"
+        + (f", {unhashed:,} of them without a digest to check" if unhashed else "")
+        + (f", and repaired {bad}." if bad.files else "."),
+        files_verified=good.files,
+        files_without_digest=unhashed,
+        files_repaired=bad.files,
+    )
+
+
+def _repair(order: "Order", surveys: list["Survey"], output: Output) -> None:
+    from aioresilient._cli.running import run
+
+    request = order.request
+    if len(surveys) == 1 and surveys[0].present:  # Do not hash the good files a second time.
+        bad = tuple(entry.path for entry in (*surveys[0].missing, *surveys[0].wrong))
+        request = replace(request, include=bad, exclude=(), weights=None)
+    run(lambda tracker: order.engine.download(request, tracker), output)
