@@ -1,0 +1,128 @@
+"""The driver's half of a cluster's plan: who reads which chunk from the origin.
+
+Nodes pass chunks on among themselves (`exchange`), so the driver's calls grow with nodes plus
+chunks, never with their product. Invariants:
+
+- A chunk is given out only while no member is known to hold it or to be reading it.
+- Once `reads` has been called, a chunk that no member holds is being read, or else every reader
+  is busy, or there is none left.
+- What a member holds only grows.
+"""
+
+from collections import deque
+from dataclasses import dataclass
+from statistics import median
+
+from aioresilient._plan.chunks import lowest
+from aioresilient._plan.mesh import Mesh
+
+ORIGIN_READS = 16
+"""Chunks that the whole cluster reads from the origin at once."""
+_READS_BY_ONE = 4
+_REPORTS_A_SECOND = 400
+_SLOW = 2.0  # Times the usual length of a read.
+
+
+def report_interval(nodes: int) -> float:
+    """Seconds between a node's reports, which keeps their total rate the same at any size."""
+    return max(0.1, nodes / _REPORTS_A_SECOND)
+
+
+@dataclass(slots=True)
+class _Member:
+    held: int
+    content_at: float
+    """When it last gained a chunk, or had all that there was to have."""
+
+
+class Spread:
+    def __init__(self, chunks: int) -> None:
+        self.everything = (1 << chunks) - 1
+        self._members: dict[str, _Member] = {}
+        self._mesh = Mesh()
+        self._moved: set[str] = set()
+        self._covered = 0
+        self._reading: dict[int, tuple[str, float]] = {}
+        # The same few nodes keep reading, so that their connections and signed URLs stay warm.
+        self._readers: deque[str] = deque()
+        self._durations: deque[float] = deque(maxlen=2 * ORIGIN_READS)
+
+    def __contains__(self, node: str) -> bool:
+        return node in self._members
+
+    def join(self, node: str, held: int, now: float) -> None:
+        self._members[node] = _Member(held, now)
+        self._covered |= held
+        self._readers.append(node)
+        self._mesh.add(node)
+        self._moved.update([node, *self._mesh.neighbours(node)])
+
+    def leave(self, node: str, now: float) -> None:
+        """What it alone held or was reading will be given out again."""
+        self._moved.update(self._mesh.neighbours(node))
+        self._moved.discard(node)
+        self._mesh.remove(node)
+        self.bar_from_origin(node)
+        del self._members[node]
+        self._reading = {chunk: read for chunk, read in self._reading.items() if read[0] != node}
+        self._covered = 0
+        for member in self._members.values():
+            self._covered |= member.held
+            member.content_at = now  # It may have been waiting for the one that left.
+
+    def introductions(self) -> dict[str, list[str]]:
+        """The neighbours of each member for which they have changed since the last call."""
+        moved, self._moved = self._moved, set()
+        return {node: self._mesh.neighbours(node) for node in sorted(moved)}
+
+    def report(self, node: str, held: int, now: float) -> None:
+        member = self._members[node]
+        if held & ~member.held or not self._covered & ~held:
+            member.content_at = now
+        member.held |= held
+        self._covered |= held
+
+    def starved_for(self, node: str, now: float) -> float:
+        """For how long it has gained nothing although others had something for it."""
+        return now - self._members[node].content_at
+
+    def reads(self, now: float) -> list[tuple[str, int]]:
+        """New reads from the origin, as (node, chunk)."""
+        missing = self.everything & ~self._covered
+        load: dict[str, int] = {}
+        for chunk, (node, _) in self._reading.items():
+            missing &= ~(1 << chunk)
+            load[node] = load.get(node, 0) + 1
+        given = []
+        for level in range(_READS_BY_ONE):
+            for node in self._readers:
+                if not missing or len(self._reading) == ORIGIN_READS:
+                    return given
+                if load.get(node, 0) == level:
+                    chunk = lowest(missing)
+                    missing &= missing - 1
+                    load[node] = level + 1
+                    self._reading[chunk] = node, now
+                    given.append((node, chunk))
+        return given
+
+    def read_done(self, chunk: int, now: float) -> None:
+        node, began = self._reading.pop(chunk)
+        self.report(node, 1 << chunk, now)
+        self._durations.append(now - began)
+        if now - began > _SLOW * median(self._durations) and node in self._readers:
+            self._readers.remove(node)
+            self._readers.append(node)
+
+    def read_failed(self, chunk: int) -> None:
+        """The node may lack a route or a permission that others have, so it only receives now."""
+        self.bar_from_origin(self._reading.pop(chunk)[0])
+
+    def bar_from_origin(self, node: str) -> None:
+        if node in self._readers:
+            self._readers.remove(node)
+
+    @property
+    def stranded(self) -> bool:
+        """Chunks are missing, and no member may read them."""
+        return self._covered != self.everything and not self._readers and not self._reading
