@@ -43,19 +43,16 @@ def get(output: Output, /, *, dry_run: bool, **typed: Any) -> None:
 
 
 def _download(order: "Order", output: Output) -> None:
-    from aioresilient._cli.running import run
-
-    paths = run(lambda tracker: order.engine.download(order.request, tracker), output, summary=True)
+    paths = order.run(order.engine.download, summary=True)
     for path in paths:
         named = path / (order.file or "")
         output.path(named if named.is_file() else path)
 
 
 def _list(order: "Order", output: Output) -> None:
-    from aioresilient._cli.running import run
     from aioresilient._cli.surveys import Tally, show_files
 
-    surveys = run(lambda tracker: order.engine.survey(order.request, tracker), output)
+    surveys = order.run(order.engine.survey)
     show_files(surveys, output, ("present", "missing", "wrong"))
     wanted = Tally.of(surveys, "missing", "wrong")
     present = Tally.of(surveys, "present")

@@ -24,14 +24,13 @@ def lock(output: Output, /, **typed: Any) -> None:
     holds no token and no signed URL.
     """
     from aioresilient._cli.order import prepare
-    from aioresilient._cli.running import run
     from aioresilient._display.summary import count
 
     output.json = False  # The result is one JSON document, which events would break.
     order = prepare(Options(**typed), output)
     if len(order.request.sources) > 1:
         raise click.UsageError("a manifest holds one source; run 'lock' once for each")
-    [resolved] = run(lambda tracker: order.engine.resolve(order.request, tracker), output)
+    [resolved] = order.run(order.engine.resolve)
     output.write(resolved.manifest.to_json().encode())
     if unpinned := sum(entry.digest is None for entry in resolved.manifest.files):
         output.say(

@@ -1,7 +1,10 @@
 """From what was typed to an engine and a request for it."""
 
 import re
-from dataclasses import dataclass, replace
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, TypeVar
 
 import click
 
@@ -17,6 +20,9 @@ from aioresilient._sources.hub_env import endpoint
 from aioresilient._transfer.configure import make_settings
 from aioresilient._transfer.engine import Engine
 from aioresilient._transfer.request import Request, SourceLike
+from aioresilient._transfer.tracker import Tracker
+
+T = TypeVar("T")
 
 _SOURCE = re.compile(
     r"""[\w+]+://.* | (?:\.\.?|~[^/]*)(?:/.*)? | /.*   # A URL or a local path.
@@ -33,8 +39,21 @@ _SOURCE_OR_FILE = re.compile(r"[\w.-]+/[\w.-]+(?:/[^*?]*[^*?/])?")
 class Order:
     engine: Engine
     request: Request
+    output: Output
     file: str | None = None
     """The one file that was named after a repository, if that is all that was asked for."""
+    started: float = field(default_factory=time.monotonic)
+
+    def run(self, step: Callable[[Request, Tracker], Awaitable[T]], *, summary: bool = False) -> T:
+        """Call one of the engine's methods. The steps of a command share one --timeout."""
+        request = self.request
+        if request.timeout is not None:
+            left = request.timeout - (time.monotonic() - self.started)
+            request = replace(request, timeout=max(round(left, 1), min(request.timeout, 0.1)))
+        return run(lambda tracker: step(request, tracker), self.output, summary=summary)
+
+    def amended(self, **changes: Any) -> Self:
+        return replace(self, request=replace(self.request, **changes))
 
 
 def prepare(options: Options, output: Output) -> Order:
@@ -44,7 +63,6 @@ def prepare(options: Options, output: Output) -> Order:
         )
     except ValueError as error:
         raise click.UsageError(str(error)) from None
-    engine = Engine(settings)
     request = Request(
         sources=_sources(options, options.words[:1]),
         to=options.to,
@@ -60,12 +78,15 @@ def prepare(options: Options, output: Output) -> Order:
         distrust=options.force_download,
         timeout=options.timeout,
     )
-    names = _file_names(options.words[1:], engine, request, output)
+    order = Order(Engine(settings), request, output)
+    if len(options.words) < 2:
+        return order
+    names = _file_names(options.words[1:], order)
     if not names:
-        return Order(engine, replace(request, sources=_sources(options, options.words)))
+        return order.amended(sources=_sources(options, options.words))
     alone = len(names) == 1 and not options.include and not re.search(r"[*?]|/$", names[0])
-    request = replace(request, include=(*names, *options.include))
-    return Order(engine, request, names[0] if alone else None)
+    order = order.amended(include=(*names, *options.include))
+    return replace(order, file=names[0] if alone else None)
 
 
 def _sources(options: Options, words: tuple[str, ...]) -> tuple[SourceLike, ...]:
@@ -93,22 +114,17 @@ def _of_type(word: str, options: Options) -> str:
     return f"{options.repo_type}s/{word.strip()}"
 
 
-def _file_names(
-    words: tuple[str, ...], engine: Engine, request: Request, output: Output
-) -> tuple[str, ...]:
+def _file_names(words: tuple[str, ...], order: Order) -> tuple[str, ...]:
     """The words after the first, if they name files in it, as they do for `hf download`."""
-    first = request.sources[0]
-    if not words or not isinstance(first, str):
-        return ()
-    source = parse_source(first, revision=request.revision, endpoint=endpoint())
-    names = [word for word in words if not _SOURCE.fullmatch(word)]
-    if not names or not isinstance(source, HubSource):
+    first = str(order.request.sources[0])
+    source = parse_source(first, revision=order.request.revision, endpoint=endpoint())
+    if all(map(_SOURCE.fullmatch, words)) or not isinstance(source, HubSource):
         return ()
     if len(words) == 1 and not _SOURCE_OR_FILE.fullmatch(words[0]):
         return words
 
-    whole = replace(request, include=(), exclude=(), weights=None, sha256=None)
-    [resolved] = run(lambda tracker: engine.resolve(whole, tracker), output)
+    whole = order.amended(include=(), exclude=(), weights=None, sha256=None)
+    [resolved] = whole.run(order.engine.resolve)
     files = resolved.manifest.files
     tops = {entry.path.partition("/")[0] for entry in files}
     names = [word for word in words if _is_file_name(word, tops)]
@@ -120,7 +136,7 @@ def _file_names(
             f"{source.repo} has no {quoted(other.partition('?')[0])}, and file names cannot be "
             "mixed with further sources; check the name, or run two commands"
         )
-    # As patterns, names are content if any one of them matches, but each must.
+    # One matching pattern would satisfy the engine, but every name must match.
     for name in set(names) - {entry.path for entry in files}:
         select(files, include=[name], what=source.repo)
     return words

@@ -33,7 +33,6 @@ def verify(output: Output, /, *, repair: bool, **typed: Any) -> None:
     Give the options that 'get' was given, so that the same files are meant.
     """
     from aioresilient._cli.order import prepare
-    from aioresilient._cli.running import run
     from aioresilient._cli.surveys import Tally, show_files
     from aioresilient._display.summary import count
 
@@ -42,11 +41,10 @@ def verify(output: Output, /, *, repair: bool, **typed: Any) -> None:
         raise click.UsageError(
             "SOURCE is where the files came from; write 'verify org/name --to FOLDER'"
         )
-    order = prepare(options, output)
-    order = replace(order, request=replace(order.request, distrust=True))
+    order = prepare(options, output).amended(distrust=True)
     surveys = [
         replace(survey, missing=tuple(entry for entry in survey.missing if not entry.optional))
-        for survey in run(lambda tracker: order.engine.survey(order.request, tracker), output)
+        for survey in order.run(order.engine.survey)
     ]
     show_files(surveys, output, ("missing", "wrong"))
     good, bad = Tally.of(surveys, "present"), Tally.of(surveys, "missing", "wrong")
@@ -56,7 +54,7 @@ def verify(output: Output, /, *, repair: bool, **typed: Any) -> None:
             "add --repair to fetch what is wrong or missing"
         )
     if bad.files:
-        _repair(order, surveys, output)
+        _repair(order, surveys)
     unhashed = sum(entry.digest is None for survey in surveys for entry in survey.present)
     output.summary(
         f"Verified {good}"
@@ -68,11 +66,8 @@ def verify(output: Output, /, *, repair: bool, **typed: Any) -> None:
     )
 
 
-def _repair(order: "Order", surveys: list["Survey"], output: Output) -> None:
-    from aioresilient._cli.running import run
-
-    request = order.request
+def _repair(order: "Order", surveys: list["Survey"]) -> None:
     if len(surveys) == 1 and surveys[0].present:  # Do not hash the good files a second time.
         bad = tuple(entry.path for entry in (*surveys[0].missing, *surveys[0].wrong))
-        request = replace(request, include=bad, exclude=(), weights=None)
-    run(lambda tracker: order.engine.download(request, tracker), output)
+        order = order.amended(include=bad, exclude=(), weights=None)
+    order.run(order.engine.download)

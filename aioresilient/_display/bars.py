@@ -17,6 +17,7 @@ from aioresilient._plan.progress import Progress
 
 _MAX_FILES = 6
 _MAX_WIDTH = 110
+_ROOM_FOR_AMOUNTS = 60
 _AMOUNT_WIDTH = len("100.0 MB of 100.0 MB")
 
 
@@ -56,26 +57,26 @@ def _parts(progress: Progress, width: int, rows: int) -> Iterator[RenderableType
 
 
 def _table(progress: Progress, width: int, rows: int) -> Table:
-    free = max(2, width - _AMOUNT_WIDTH - len("100%") - 3)
-    name_width = free * 3 // 5
+    figures = [len("100%"), _AMOUNT_WIDTH] if width >= _ROOM_FOR_AMOUNTS else [len("100%")]
+    free = max(2, width - sum(figures) - len(figures) - 1)
+    name_width = free * 2 // 3
     table = Table.grid(padding=(0, 1, 0, 0))
     table.add_column(width=name_width, no_wrap=True, overflow="crop")
     table.add_column(width=free - name_width)
-    table.add_column(width=4, justify="right", no_wrap=True, overflow="crop")
-    table.add_column(width=_AMOUNT_WIDTH, justify="right", no_wrap=True, overflow="crop")
+    for figure in figures:
+        table.add_column(width=figure, justify="right", no_wrap=True, overflow="crop")
+
+    def add(name: Text, done: int, total: int | None) -> None:
+        bar = ProgressBar(total, done, complete_style="cyan", finished_style="green")
+        gauge = (bar, f"{done * 100 // total}%") if total else ("", "")
+        cells: list[RenderableType] = [name, *gauge, amount(done, total)]
+        table.add_row(*cells[: len(table.columns)])
+
     if progress.files_total != 1 or not progress.active:
-        table.add_row(Text("Total", "bold"), *_gauge(progress.bytes_done, progress.bytes_total))
+        add(Text("Total", "bold"), progress.bytes_done, progress.bytes_total)
     for file in sorted(progress.active[:rows], key=lambda file: file.path):
-        name = Text(_shorten(printable(file.path), name_width))
-        table.add_row(name, *_gauge(file.bytes_done, file.bytes_total))
+        add(Text(_shorten(printable(file.path), name_width)), file.bytes_done, file.bytes_total)
     return table
-
-
-def _gauge(done: int, total: int | None) -> tuple[RenderableType, ...]:
-    if not total:
-        return "", "", amount(done, None)
-    bar = ProgressBar(total, done, complete_style="cyan", finished_style="green")
-    return bar, f"{done * 100 // total}%", amount(done, total)
 
 
 def _shorten(path: str, width: int) -> str:

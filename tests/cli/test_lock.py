@@ -1,0 +1,34 @@
+import json
+
+from tests.support.data import blob, read_tree
+from tests.support.processes import run_cli
+
+FILES = {"config.json": b"{}", "模型.safetensors": blob(100_000)}
+
+
+def test_a_lock_file_gives_the_same_bytes_after_the_branch_has_moved(hub, tmp_path):
+    repo = hub.add("org/model", {**FILES, "notes.md": b"#"}, private=True)
+    token = {"HF_TOKEN": hub.token}
+    locked = run_cli("lock", "org/model", "--exclude", "*.md", env=token)
+    assert (locked.returncode, hub.file_requests()) == (0, [])
+    assert repo.sha in locked.stdout
+    assert hub.token not in locked.stdout
+    (tmp_path / "lock.json").write_text(locked.stdout, encoding="utf-8-sig", newline="\r\n")
+    repo.commit({"config.json": b"[]", "模型.safetensors": None})
+    hub.reset()
+
+    done = run_cli("get", "--manifest", "lock.json", "--to", "out", cwd=tmp_path, env=token)
+
+    assert done.returncode == 0, done.stderr
+    assert read_tree(tmp_path / "out") == FILES
+    assert not hub.matching("/api/models")
+
+
+def test_a_lock_without_digests_says_so_and_drops_the_signature(server):
+    url = server.put("/a.bin", b"a")
+
+    done = run_cli("lock", f"{url}?X-Amz-Signature=secret", "--json")
+
+    assert [file["path"] for file in json.loads(done.stdout)["files"]] == ["a.bin"]
+    assert "no digest is known for 1 file" in done.stderr
+    assert "secret" not in done.stdout + done.stderr

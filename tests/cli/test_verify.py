@@ -1,0 +1,75 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.support.data import MiB, blob, read_tree
+from tests.support.processes import run_cli
+
+FILES = {"config.json": b"{}", "a.safetensors": blob(MiB, 1), "b.safetensors": blob(MiB, 2)}
+
+
+@pytest.fixture(params=["cache", "folder"])
+def copy(request, hub, tmp_path):
+    """The arguments that name a downloaded model, and its folder."""
+    hub.add("org/model", FILES)
+    arguments = ["org/model", *(["--to", tmp_path] if request.param == "folder" else [])]
+    done = run_cli("get", *arguments)
+    assert done.returncode == 0, done.stderr
+    hub.reset()
+    return arguments, Path(done.stdout.strip())
+
+
+def damage(folder):
+    """One file rots, with its size and time unchanged, and one goes."""
+    before = (folder / "a.safetensors").stat()
+    with open(folder / "a.safetensors", "r+b") as file:
+        file.write(b"rot")
+    os.utime(folder / "a.safetensors", ns=(before.st_atime_ns, before.st_mtime_ns))
+    (folder / "config.json").resolve().unlink()
+
+
+def test_a_sound_copy_passes(hub, copy):
+    done = run_cli("verify", *copy[0])
+
+    assert (done.returncode, done.stdout) == (0, "")
+    assert done.stderr.endswith("Verified 3 files (2.1 MB).\n")
+    assert not hub.file_requests()
+
+
+def test_each_bad_file_is_named_and_left_alone(hub, copy):
+    arguments, folder = copy
+    damage(folder)
+    damaged = read_tree(folder)
+
+    done = run_cli("verify", *arguments)
+
+    assert done.returncode == 5
+    named = [(line.split()[0], line.split()[-1]) for line in done.stdout.splitlines()]
+    assert named == [("wrong", "a.safetensors"), ("missing", "config.json")]
+    assert "2 of 3 files failed the check; add --repair" in done.stderr
+    assert (read_tree(folder), hub.file_requests()) == (damaged, [])
+
+
+def test_repair_fetches_the_bad_files_alone(hub, copy):
+    arguments, folder = copy
+    damage(folder)
+
+    done = run_cli("verify", *arguments, "--repair", "--json")
+
+    assert done.returncode == 0, done.stderr
+    assert read_tree(folder) == FILES
+    assert not hub.file_requests("b.safetensors")
+    summary = json.loads(done.stdout.splitlines()[-1])
+    assert (summary["files_verified"], summary["files_repaired"]) == (1, 2)
+
+
+def test_a_copy_made_by_other_means_is_checked_by_gets_flags(hub, tmp_path):
+    hub.add("org/model", FILES)
+    (tmp_path / "config.json").write_bytes(b"{}")
+
+    done = run_cli("verify", "org/model", "--to", tmp_path, "--exclude", "*.safetensors")
+
+    assert done.returncode == 0, done.stderr
+    assert os.listdir(tmp_path) == ["config.json"]
