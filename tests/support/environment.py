@@ -11,7 +11,7 @@ import socket
 import sys
 
 _PRIVATE = ("HF_", "HUGGINGFACE_", "HUGGING_FACE_", "TRANSFORMERS_", "AIORESILIENT_")
-_VENDORS = ("AWS_", "AZURE_", "GOOGLE_", "WANDB_", "FLASHINFER_")
+_VENDORS = ("AWS_", "AZURE_", "GOOGLE_", "WANDB_", "FLASHINFER_", "LABVLA_", "MEGATRON_")
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
 
 
@@ -78,3 +78,5 @@ def isolated_settings(home):
 def reload_hub_constants():
     if constants := sys.modules.get("huggingface_hub.constants"):
         importlib.reload(constants)
+        if downloads := sys.modules.get("huggingface_hub.file_download"):  # Old ones keep a copy.
+            downloads.HUGGINGFACE_CO_URL_TEMPLATE = constants.HUGGINGFACE_CO_URL_TEMPLATE
