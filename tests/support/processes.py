@@ -2,6 +2,7 @@
 
     done = run_cli("get", "org/model", "--to", folder)    # returncode, stdout, stderr
     done = run_python("import sys; print(sys.argv[1])", "argument")   # the code is dedented
+    done = run_example("name.py", "argument")             # a file of examples/
     with start_cli("get", "org/model") as child:          # a Popen; also start_python
         child.send_signal(signal.SIGTERM)
         stdout, stderr = child.communicate(timeout=60)
@@ -14,6 +15,9 @@ import os
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 class Child(subprocess.Popen):
@@ -43,6 +47,10 @@ def run_cli(*arguments, timeout=120, input=None, **options):  # noqa: A002
 
 def run_python(code, *arguments, timeout=120, input=None, **options):  # noqa: A002
     return _finish(start_python(code, *arguments, **options), input, timeout)
+
+
+def run_example(name, *arguments, timeout=120, **options):
+    return _finish(Child([EXAMPLES / name, *arguments], **options), None, timeout)
 
 
 def _finish(child, stdin, timeout):
