@@ -1,0 +1,104 @@
+"""Where a file is served: asked once for all its ranges, and again when a signed URL expires."""
+
+import asyncio
+
+from aioresilient._plan.urls import redact
+from aioresilient._sources.base import Hiccup, Span
+from aioresilient._sources.http.address import Address, parse_address, redirected
+from aioresilient._sources.http.response import Response
+from aioresilient._sources.http.session import Credentials, Session, is_redirect
+from aioresilient._sources.http.status import SUCCESS, is_passing, refusal
+from aioresilient.errors import AccessDeniedError
+
+_EXPIRED = (401, 403, 404, 410)
+_MAX_FAILED_HEADS = 3
+"""In a row. Some servers meet HEAD with a 500, a closed connection or silence."""
+
+
+class Locator:
+    """Any number of tasks may request at once."""
+
+    def __init__(self, session: Session, url: str, credentials: Credentials, locate: bool) -> None:
+        self._session = session
+        self._url = url
+        self._credentials = credentials
+        self._wanted = locate
+        self._useless = False
+        """Each request follows its own redirects from now on."""
+        self._refused = False
+        """A fresh signed URL was refused."""
+        self._located: Address | None = None
+        self._turn = asyncio.Lock()
+        self._failed_heads = 0
+        self._failure: Hiccup | None = None
+
+    async def request(self, span: Span | None) -> Response:
+        """GET the file, or `span` of it. The status is the caller's to judge."""
+        if self._wanted and (response := await self._request_located(span)):
+            return response
+        address = parse_address(self._url)
+        response = await self._session.request("GET", address, self._credentials, span)
+        if response.address.origin.key != address.origin.key:
+            self._wanted |= span is not None
+            # A mirror may have sent us to the Hub, whose own refusals say more.
+            explained = "x-error-code" in response.headers
+            if self._refused and response.status in _EXPIRED and not explained:
+                response.close()
+                raise AccessDeniedError(
+                    f"{response.address.origin.key} refuses even a fresh link to "
+                    f"{redact(self._url):.200} (HTTP {response.status}); "
+                    "check that your network allows that host, or use a mirror"
+                )
+        return response
+
+    async def _request_located(self, span: Span | None) -> Response | None:
+        located = None
+        for _ in range(2):
+            if (located := await self._locate(stale=located)) is None:
+                return None
+            response = await self._session.request("GET", located, self._credentials, span)
+            if response.status not in _EXPIRED:
+                return response
+            await response.discard()
+        # It may be signed for one method or one range.
+        self._useless = self._refused = True
+        return None
+
+    async def _locate(self, stale: Address | None) -> Address | None:
+        """One task asks while the others wait. If it is cancelled, the next one does."""
+        if self._located is stale:
+            self._located = None
+        failure = self._failure
+        async with self._turn:
+            if self._located is None and not self._useless:
+                if self._failure is not None and self._failure is not failure:
+                    raise _copy(self._failure)
+                try:
+                    self._located = await self._ask()
+                except Hiccup as error:
+                    self._failure = _copy(error)
+                    self._failed_heads -= error.pushback
+                    raise
+                self._failed_heads = 0
+                self._useless = self._located is None
+            return None if self._useless else self._located
+
+    async def _ask(self) -> Address | None:
+        if self._failed_heads >= _MAX_FAILED_HEADS:
+            return None
+        self._failed_heads += 1  # Beforehand, since silence ends in a cancel.
+        address, transient = parse_address(self._url), self._session.transient_statuses
+        # Without Range, or the Hub would sign the URL for that range alone.
+        response = await self._session.request("HEAD", address, self._credentials, stay=True)
+        if is_passing(response.status, transient):
+            raise await refusal(response, self._url, transient)
+        await response.discard()
+        if is_redirect(response):
+            return redirected(response.address, response.headers["location"])
+        moved = response.status in SUCCESS and response.address is not address
+        return response.address if moved else None
+
+
+def _copy(error: Hiccup) -> Hiccup:
+    """Each task's retry adds its own notes and traceback."""
+    return Hiccup(str(error), retry_after=error.retry_after, pushback=error.pushback)

@@ -1,0 +1,203 @@
+"""One file at one URL. A reply is believed for what its headers say, not for what was asked."""
+
+import re
+import zlib
+from dataclasses import dataclass
+
+from aioresilient._plan.urls import origin_of, redact
+from aioresilient._sources.base import Hiccup, Reply, SourceChanged, Span
+from aioresilient._sources.http.decode import Decoded, encoding_of
+from aioresilient._sources.http.locator import Locator
+from aioresilient._sources.http.response import Body, Response, hiccup, read_up_to
+from aioresilient._sources.http.session import Credentials, Session
+from aioresilient._sources.http.status import SUCCESS, refusal
+
+_CONTENT_RANGE = re.compile(
+    r"bytes[ =]*(?:([0-9]{1,19})-([0-9]{1,19})|\*) */ *(?:([0-9]{1,19})|\*)", re.IGNORECASE
+)
+_ETAG_DRESS = re.compile(r'^(?:[Ww]/)?"?|(?:--?(?:gzip|br|zstd|deflate)|;gzip)?"?$')
+_SUFFIXES = {"gzip": (".gz", ".tgz", ".svgz"), "zstd": (".zst",), "br": (".br",)}
+_GZIP_MAGIC = b"\x1f\x8b"
+_SAMPLE = 4096
+
+
+@dataclass(slots=True)
+class HttpReply:
+    response: Response
+    body: Body
+    offset: int
+    size: int | None
+    ranged: bool
+    left: int | None = None
+    """Bytes that `Content-Range` promises, where the framing does not hold the server to them."""
+    sample: bytes = b""
+    """The start of the body, if it has been read already."""
+    version: str | None = None
+
+    async def readinto(self, buffer: memoryview) -> int:
+        if self.sample:
+            count = min(len(buffer), len(self.sample))
+            buffer[:count], self.sample = self.sample[:count], self.sample[count:]
+            return count
+        if self.left is None:
+            return await self.body.readinto(buffer)
+        if not self.left:
+            return 0
+        if not (count := await self.body.readinto(buffer[: self.left])):
+            raise hiccup(self.response.address, "the reply was cut short")
+        self.left -= count
+        if not self.left:
+            await self.response.discard()  # The last chunk's end, to keep the connection.
+        return count
+
+    def close(self) -> None:
+        self.response.close()
+
+
+class HttpReader:
+    """Any number of tasks may open spans at once."""
+
+    def __init__(
+        self,
+        session: Session,
+        url: str,
+        credentials: Credentials,
+        *,
+        size: int | None,
+        version: str | None,
+        has_digest: bool,
+        locate: bool,
+    ) -> None:
+        self.name = redact(url)
+        self.host = origin_of(url)
+        self._session = session
+        self._locator = Locator(session, url, credentials, locate)
+        self._size = size
+        self._version = version and _bare(version)
+        self._has_digest = has_digest
+        self._ranges_work = True
+
+    async def open(self, span: Span | None) -> Reply:
+        if span is not None and self._ranges_work:
+            if reply := await self._open(span):
+                return reply
+            self._ranges_work = False
+        if reply := await self._open(None):
+            reply.ranged &= self._ranges_work
+            return reply
+        raise Hiccup(f"{self.name:.200}: the reply does not say which part of the file it holds")
+
+    async def _open(self, span: Span | None) -> HttpReply | None:
+        """None if there is no telling where the reply's bytes belong."""
+        response = await self._locator.request(span)
+        reply = None
+        try:
+            if response.status == 416 and span is not None:
+                await response.discard()
+                return self._past_the_end(response, span)
+            if response.status not in SUCCESS:
+                raise await refusal(response, self.name, self._session.transient_statuses)
+            version = self._check_version(response)
+            if reply := await self._interpret(response, span):
+                reply.version = version
+            return reply
+        finally:
+            if reply is None:
+                response.close()
+
+    def _past_the_end(self, response: Response, span: Span) -> HttpReply | None:
+        total = _content_range(response)[1]
+        if total is None or not total <= span[0] > 0:
+            return None
+        return HttpReply(response, response, span[0], total, True, left=0, version=self._version)
+
+    async def _interpret(self, response: Response, span: Span | None) -> HttpReply | None:
+        part, total = _content_range(response)
+        if response.headers.get("content-type", "").lower().startswith("multipart/byteranges"):
+            return None
+        if part is None and response.status == 206:
+            return None
+        if encoding := encoding_of(response):
+            stored = self._is_stored_compressed(encoding, total if part else response.length)
+            if span is None and (part is None or part == (0, total)):
+                return await self._whole_compressed(response, encoding, stored)
+            if not stored or (total or 0) <= _SAMPLE:
+                return None
+        if part is not None:
+            total = self._size if total is None else total
+            length = part[1] - part[0]
+            if total is not None and part[1] <= total and (response.length or 0) <= length:
+                left = None if response.length == length else length
+                return HttpReply(response, response, part[0], total, True, left)
+            if span is not None or response.status == 206:
+                return None
+        if span is None or self._is_whole(response.length, span):
+            return HttpReply(response, response, 0, response.length, False)
+        return None
+
+    def _is_whole(self, length: int | None, span: Span) -> bool:
+        """Whether a plain 200 to a ranged request is surely the file, and not the slice."""
+        start, stop = span
+        if self._size is not None and start == 0 and stop >= self._size:
+            return length != stop or stop == self._size
+        if length is None:
+            return False
+        if length == self._size or length > stop - start:
+            return True
+        return start == 0 and length < stop
+
+    def _is_stored_compressed(self, encoding: str, size: int | None) -> bool:
+        """Servers also put `Content-Encoding` on files such as .tar.gz, which must stay as is."""
+        if size is not None and self._size is not None:
+            return size == self._size
+        return self.name.lower().endswith(_SUFFIXES.get(encoding, ()))
+
+    async def _whole_compressed(self, response: Response, encoding: str, stored: bool) -> HttpReply:
+        sample = bytearray()
+        if stored and encoding == "gzip":
+            await read_up_to(response, _SAMPLE, sample)
+            stored = not self._was_compressed_on_the_way(bytes(sample), response.length)
+        if stored:
+            return HttpReply(response, response, 0, response.length, False, sample=bytes(sample))
+        return HttpReply(response, Decoded(response, bytes(sample)), 0, None, False)
+
+    def _was_compressed_on_the_way(self, sample: bytes, length: int | None) -> bool:
+        """The exceptions: a .gz compressed twice, and a small file whose size gzip leaves as is."""
+        inflater = zlib.decompressobj(zlib.MAX_WBITS | 16)
+        try:
+            inside = inflater.decompress(sample, _SAMPLE + 1)
+        except zlib.error:
+            return False
+        if self.name.lower().endswith(_SUFFIXES["gzip"]):
+            return inside.startswith(_GZIP_MAGIC) and (length is None or length != self._size)
+        return inflater.eof and len(inside) == self._size
+
+    def _check_version(self, response: Response) -> str | None:
+        headers, pinned = response.headers, self._version
+        etag, date = _bare(headers.get("etag", "")), headers.get("last-modified")
+        if self._has_digest:
+            return etag or date
+        if not pinned:
+            self._version = etag or date
+            return self._version
+        # Like with like: a server may leave one of the two out of some replies.
+        seen = date if pinned.endswith(" GMT") else etag
+        if seen and seen != pinned:
+            raise SourceChanged(f"{self.name:.200} has changed")
+        return seen or None
+
+
+def _bare(etag: str) -> str:
+    """Without what a server changes when it compresses."""
+    return _ETAG_DRESS.sub("", etag)
+
+
+def _content_range(response: Response) -> tuple[Span | None, int | None]:
+    """The part, and the size of the whole, as far as they are told."""
+    match = _CONTENT_RANGE.fullmatch(response.headers.get("content-range", ""))
+    if match is None:
+        return None, None
+    first, last, total = (None if text is None else int(text) for text in match.groups())
+    if first is None or last is None or first > last:
+        return None, total
+    return (first, last + 1), total

@@ -1,0 +1,114 @@
+"""The settings that huggingface_hub reads, read the same way, but at each call.
+
+Importing it takes a third of a second, so that is left for the tokens that only it can get.
+"""
+
+import os
+import sys
+
+from aioresilient.errors import AccessDeniedError
+
+_TRUE = ("1", "ON", "YES", "TRUE")
+
+
+def endpoint() -> str:
+    return (os.environ.get("HF_ENDPOINT", "").strip() or "https://huggingface.co").rstrip("/")
+
+
+def cache_dir() -> str:
+    given = os.environ.get("HF_HUB_CACHE") or os.environ.get("HUGGINGFACE_HUB_CACHE")
+    return _expand(given) if given else os.path.join(_home(), "hub")
+
+
+def is_offline() -> bool:
+    return _is_true(
+        "HF_HUB_OFFLINE" if os.environ.get("HF_HUB_OFFLINE") else "TRANSFORMERS_OFFLINE"
+    )
+
+
+def symlinks_disabled() -> bool:
+    return _is_true("HF_HUB_DISABLE_SYMLINKS")
+
+
+def download_timeout() -> float:
+    """Seconds of silence that the user allows a server, or 0."""
+    try:
+        return max(0.0, float(os.environ.get("HF_HUB_DOWNLOAD_TIMEOUT", "")))
+    except ValueError:
+        return 0.0
+
+
+def token_may_block(given: str | bool | None) -> bool:
+    """Whether `find_token` would read a file or use the network."""
+    return _is_sought(given) and (_needs_exchange() or not _token_in_environment())
+
+
+def find_token(given: str | bool | None) -> str | None:
+    """`given` is a token, False for none, True to demand the user's, or None to use it if any."""
+    if not _is_sought(given):
+        return _clean(given) if isinstance(given, str) else None
+    token = (
+        _ask_huggingface_hub() if _needs_exchange() else _token_in_environment() or _saved_token()
+    )
+    if token is None and given is True:
+        raise AccessDeniedError("no token was found; set HF_TOKEN or run `hf auth login`")
+    return token
+
+
+def _is_sought(given: str | bool | None) -> bool:
+    return given is True or (given is None and not _is_true("HF_HUB_DISABLE_IMPLICIT_TOKEN"))
+
+
+def _needs_exchange() -> bool:
+    return bool(os.environ.get("HF_OIDC_RESOURCE"))
+
+
+def _token_in_environment() -> str | None:
+    return _clean(os.environ.get("HF_TOKEN") or os.environ.get("HUGGING_FACE_HUB_TOKEN") or "")
+
+
+def _saved_token() -> str | None:
+    path = _expand(os.environ.get("HF_TOKEN_PATH") or os.path.join(_home(), "token"))
+    if (token := _clean(_read(path))) is None:
+        return _ask_huggingface_hub() if "google.colab" in sys.modules else None
+    # A browser login's token expires, and huggingface_hub knows how to refresh it.
+    if "refresh_token" in _read(os.path.join(os.path.dirname(path), "stored_tokens")):
+        return _ask_huggingface_hub() or token
+    return token
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path, encoding="utf-8-sig", errors="replace") as file:
+            return file.read()
+    except OSError:
+        return ""
+
+
+def _ask_huggingface_hub() -> str | None:
+    from huggingface_hub import get_token
+
+    try:
+        return get_token()
+    except Exception as error:
+        raise AccessDeniedError(
+            f"huggingface_hub could not get a token ({type(error).__name__}); "
+            "check `hf auth whoami`, or set HF_TOKEN"
+        ) from error
+
+
+def _clean(token: str) -> str | None:
+    return token.replace("\r", "").replace("\n", "").strip() or None
+
+
+def _home() -> str:
+    cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    return _expand(os.environ.get("HF_HOME") or os.path.join(cache, "huggingface"))
+
+
+def _expand(path: str) -> str:
+    return os.path.expandvars(os.path.expanduser(path))
+
+
+def _is_true(name: str) -> bool:
+    return os.environ.get(name, "").upper() in _TRUE
