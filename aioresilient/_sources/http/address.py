@@ -80,7 +80,7 @@ def _parse_origin(url: str) -> Origin:
         host, _, port = authority.partition(":")
         host = unquote(host)
         name = host = host if host.isascii() else host.encode("idna").decode()
-    if not re.fullmatch(r"[\w.:%~-]+", host, re.ASCII):
+    if not re.fullmatch(r"[\w:%~-]+(?:\.[\w:%~-]+)*\.?", host, re.ASCII):
         raise _not_http(url)
     secure = scheme == "https"
     number = int(port or (443 if secure else 80))

@@ -28,6 +28,8 @@ class Locator:
         self._refused = False
         """A fresh signed URL was refused."""
         self._located: Address | None = None
+        self._on_trial: Address | None = None
+        """The result of a refresh, until it has served."""
         self._turn = asyncio.Lock()
         self._failed_heads = 0
         self._failure: Hiccup | None = None
@@ -58,8 +60,12 @@ class Locator:
                 return None
             response = await self._session.request("GET", located, self._credentials, span)
             if response.status not in _EXPIRED:
+                if located is self._on_trial:
+                    self._on_trial = None
                 return response
             await response.discard()
+            if located is self._on_trial:
+                break
         # It may be signed for one method or one range.
         self._useless = self._refused = True
         return None
@@ -80,6 +86,7 @@ class Locator:
                     self._failed_heads -= error.pushback
                     raise
                 self._failed_heads = 0
+                self._on_trial = None if stale is None else self._located
                 self._useless = self._located is None
             return None if self._useless else self._located
 

@@ -29,8 +29,9 @@ class Stream:
         """The peer has closed, and all that it sent has been read."""
 
     async def start_tls(self, context: ssl.SSLContext, host: str) -> None:
+        name = host.partition("%")[0].rstrip(".").encode()  # Text would import the idna codec.
         self._socket = secure = context.wrap_socket(
-            self._socket, server_hostname=host.partition("%")[0], do_handshake_on_connect=False
+            self._socket, server_hostname=name, do_handshake_on_connect=False
         )
         while True:
             try:

@@ -1,0 +1,17 @@
+import pytest
+
+from aioresilient._sources.http.session import Session
+
+
+@pytest.fixture
+async def session():
+    session = Session(max_idle=16)
+    yield session
+    await session.aclose()
+
+
+@pytest.fixture
+def tls_server(make_server, ca_file, monkeypatch):
+    """A server with TLS, whose authority is trusted."""
+    monkeypatch.setenv("SSL_CERT_FILE", str(ca_file))
+    return make_server(tls=True)
