@@ -28,6 +28,7 @@ class Locator:
         self._refused = False
         """A fresh signed URL was refused."""
         self._located: Address | None = None
+        self._refreshing = False
         self._on_trial: Address | None = None
         """The result of a refresh, until it has served."""
         self._turn = asyncio.Lock()
@@ -72,8 +73,8 @@ class Locator:
 
     async def _locate(self, stale: Address | None) -> Address | None:
         """One task asks while the others wait. If it is cancelled, the next one does."""
-        if self._located is stale:
-            self._located = None
+        if stale is not None and self._located is stale:
+            self._located, self._refreshing = None, True
         failure = self._failure
         async with self._turn:
             if self._located is None and not self._useless:
@@ -86,7 +87,7 @@ class Locator:
                     self._failed_heads -= error.pushback
                     raise
                 self._failed_heads = 0
-                self._on_trial = None if stale is None else self._located
+                self._on_trial = self._located if self._refreshing else None
                 self._useless = self._located is None
             return None if self._useless else self._located
 
