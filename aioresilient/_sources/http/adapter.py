@@ -94,6 +94,13 @@ class _AdaptedResponse(Response):
         self._end: bytes | Exception | None = None
 
     async def readinto(self, buffer: memoryview) -> int:
+        try:
+            return await self._fill(buffer)
+        except asyncio.CancelledError:
+            self.close()
+            raise
+
+    async def _fill(self, buffer: memoryview) -> int:
         filled = 0
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(None) as linger:
@@ -122,6 +129,7 @@ class _AdaptedResponse(Response):
         return False
 
     def close(self) -> None:
+        self._spare, self._end = memoryview(b""), hiccup(self.address, "the reply was closed")
         if self._task is not None:
             _cancel_once(self._task)
 
