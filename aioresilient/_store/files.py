@@ -2,7 +2,8 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 from aioresilient._plan.digest import Digest, Hasher
 from aioresilient._tasks.threads import stop_if_cancelled
@@ -10,6 +11,7 @@ from aioresilient._tasks.threads import stop_if_cancelled
 NEW_FILE = os.O_RDWR | os.O_CREAT | os.O_EXCL
 _READ_SIZE = 256 * 1024  # Small enough to stay in the CPU's cache between reading and hashing.
 
+T = TypeVar("T")
 Bytes = bytes | bytearray | memoryview
 
 
@@ -17,14 +19,18 @@ def unique_id() -> str:
     return os.urandom(8).hex()
 
 
-def open_in_folder(path: str, flags: int, *, parents: bool = False) -> int:
-    """Create a file, and its folder if that is missing or has just been tidied away."""
+def in_folder(path: str, create: Callable[[], T]) -> T:
+    """Create `path`, and its folders if they are missing or have just been tidied away."""
     for _ in range(8):
         with contextlib.suppress(FileNotFoundError):
-            return os.open(path, flags, 0o666)
-        with contextlib.suppress(FileExistsError):
-            (os.makedirs if parents else os.mkdir)(os.path.dirname(path))
-    return os.open(path, flags, 0o666)
+            return create()
+        with contextlib.suppress(FileExistsError, FileNotFoundError):
+            os.makedirs(os.path.dirname(path))
+    return create()
+
+
+def open_in_folder(path: str, flags: int) -> int:
+    return in_folder(path, lambda: os.open(path, flags, 0o666))
 
 
 def remove(path: str) -> None:
@@ -78,6 +84,20 @@ def matches(path: str, digest: Digest) -> bool:
     except FileNotFoundError:
         return False
     return hasher.hexdigest() == digest.hex
+
+
+def copy_synced(source: str, target: str) -> None:
+    with (
+        open(source, "rb", buffering=0) as old,
+        open(open_in_folder(target, NEW_FILE), "wb") as new,
+    ):
+        try:
+            new.writelines(read_span(old.fileno(), 0, os.fstat(old.fileno()).st_size))
+            new.flush()
+            os.fsync(new.fileno())
+        except BaseException:
+            remove(target)
+            raise
 
 
 def start_writeback(descriptor: int, start: int, length: int) -> None:

@@ -11,7 +11,8 @@ import os
 
 from aioresilient._store.files import open_in_folder
 
-_NO_LOCKS = frozenset({errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EINVAL})
+# NFS answers EBADF for a file that could only be opened for reading.
+_NO_LOCKS = frozenset({errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EINVAL, errno.EBADF})
 _held: set[int] = set()
 
 
@@ -80,7 +81,7 @@ class FileLock:
     def _open(self) -> int:
         flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
         try:
-            return open_in_folder(self.path, flags, parents=not self._private)
+            return open_in_folder(self.path, flags)
         except PermissionError:
             if not os.path.exists(self.path):
                 raise

@@ -1,0 +1,88 @@
+"""Removing abandoned partial files."""
+
+import contextlib
+import glob
+import os
+import time
+from dataclasses import dataclass
+
+from aioresilient._plan.paths import STATE_FOLDER
+from aioresilient._store.files import names_in, remove
+from aioresilient._store.leftovers import JOURNAL, QUIET_AFTER, Owner, leftovers_among
+from aioresilient._store.lock import FileLock
+from aioresilient._store.staging import staging_area
+
+_TEMPORARY_FOR = 60.0
+"""Seconds for which a small file may be on its way to its name. It has no journal to tell."""
+
+
+@dataclass(slots=True)
+class Cleaned:
+    files: int = 0
+    freed: int = 0
+    live: int = 0
+    """Partial files that were left, because a process still has them."""
+
+
+def clean(folder: str) -> Cleaned:
+    """Clean a Hugging Face cache, or a destination, its staging area and those of its folders."""
+    cleaned = Cleaned()
+    anywhere = glob.escape(folder)
+    for state in [f"{folder}/{STATE_FOLDER}", *glob.glob(f"{anywhere}/*/{STATE_FOLDER}")]:
+        _clean_state(state, cleaned)
+    for area in [staging_area(folder), *glob.glob(f"{anywhere}/.?*{STATE_FOLDER}")]:
+        if os.path.isdir(area) and not os.path.islink(area):
+            _clean_staging(area, cleaned)
+    return cleaned
+
+
+def _clean_state(state: str, cleaned: Cleaned) -> bool:
+    """Say whether any process is still at work here."""
+    names, in_use = names_in(state), False
+    for leftover in leftovers_among(state, names):
+        if leftover.owner in (Owner.ALIVE, Owner.FROZEN):
+            cleaned.live += 1
+            in_use = True
+        else:
+            _remove(leftover.data_path, cleaned)
+            remove(leftover.stem + JOURNAL)
+    for path in (os.path.join(state, name) for name in names):
+        if path.endswith(".tmp") and _age(path) > _TEMPORARY_FOR:
+            _remove(path, cleaned)
+        elif path.endswith(".lock"):
+            lock = FileLock(path, private=True)
+            in_use |= not lock.try_acquire()
+            lock.release()
+    with contextlib.suppress(OSError):
+        os.rmdir(state)
+    return in_use
+
+
+def _clean_staging(area: str, cleaned: Cleaned) -> None:
+    state = os.path.join(area, STATE_FOLDER)
+    # Between two files a live transfer holds nothing, so whole files go only from a quiet area.
+    quiet = min(_age(area), _age(state)) > QUIET_AFTER
+    in_use = _clean_state(state, cleaned)
+    for folder, _, names in os.walk(area, topdown=False):
+        for name in names if quiet and not in_use else ():
+            if folder == state:
+                remove(os.path.join(folder, name))
+            else:
+                _remove(os.path.join(folder, name), cleaned)
+        with contextlib.suppress(OSError):
+            os.rmdir(folder)
+
+
+def _age(path: str) -> float:
+    try:
+        return time.time() - os.lstat(path).st_mtime
+    except FileNotFoundError:
+        return float("inf")
+
+
+def _remove(path: str, cleaned: Cleaned) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        size = os.lstat(path).st_blocks * 512
+        os.unlink(path)
+        cleaned.files += 1
+        cleaned.freed += size

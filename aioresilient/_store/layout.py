@@ -1,0 +1,135 @@
+"""What every kind of destination can do. All of it blocks, and any thread may call it."""
+
+import hashlib
+import os
+import stat
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from aioresilient._plan.digest import Digest
+from aioresilient._plan.entry import Entry
+from aioresilient._plan.urls import without_secrets
+from aioresilient._store.files import matches, names_in, status_of
+from aioresilient._store.lock import FileLock
+from aioresilient._store.volume import check_room, free_bytes
+
+
+class Finding(Enum):
+    PRESENT = auto()
+    MISSING = auto()
+    WRONG = auto()
+    """A file is there, but is not known to be the right one."""
+
+
+@dataclass(frozen=True, slots=True)
+class Content:
+    """What a file's bytes are."""
+
+    identity: str
+    version: str | None = None
+    """Without a digest, the validator that their place gave."""
+
+
+def identity_of(digest: Digest | None, url: str) -> str:
+    """Names bytes by their digest, or else by their place, in a form that is fit to store."""
+    return str(digest) if digest else f"place:{short_hash(without_secrets(url))}"
+
+
+def short_hash(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:32]
+
+
+class Layout(ABC):
+    root: str
+    """Where the files will be when the call returns."""
+    state: str
+    """The folder for partial files, on the same file system."""
+    staged = False
+    """Files reach `root` only in `finish`."""
+
+    def __init__(self, *, distrust: bool) -> None:
+        self.distrust = distrust
+        self._refuted: set[tuple[object, ...]] = set()
+
+    @abstractmethod
+    def look(self, entry: Entry) -> Finding:
+        """Judge what is there, and write nothing."""
+
+    def known_version(self, entry: Entry) -> Content | None:
+        """What the file that is there came from, so that its source can be asked if that holds."""
+        return None
+
+    def needs_bytes(self, entry: Entry) -> bool:
+        """Whether a file that is not present must be fetched, and not merely linked."""
+        return True
+
+    def start_afresh(self) -> None:  # noqa: B027 - only a staged folder has any
+        """Drop the whole files that earlier runs staged."""
+
+    @abstractmethod
+    def open(self) -> None:
+        """Prepare for the first write."""
+
+    @abstractmethod
+    def key(self, entry: Entry) -> str:
+        """The start of the names of its partial files. It has no dot."""
+
+    @abstractmethod
+    def lock(self, entry: Entry) -> FileLock: ...
+
+    def settle(self, entry: Entry) -> bool:
+        """Look again, and put the file in place if that takes no fetch."""
+        return self.look(entry) is Finding.PRESENT
+
+    def foreign_progress(self, entry: Entry) -> int | None:
+        """The bytes that another program has fetched of it so far, if one is at work."""
+        return None
+
+    @abstractmethod
+    def publish(self, entry: Entry, path: str, content: Content) -> None:
+        """Rename the verified and synced file at `path` into place."""
+
+    def locations(self, entry: Entry) -> tuple[str, ...]:
+        """Where a published file may be found, now or later."""
+        return (f"{self.root}/{entry.path}",)
+
+    @abstractmethod
+    def finish(self, entries: Sequence[Entry]) -> bool:
+        """Conclude, once every entry is published. False if some have vanished meanwhile."""
+
+    @abstractmethod
+    def tidy(self) -> None:
+        """Remove empty folders of ours, whatever the outcome. Never raises."""
+
+    def check_room(self, entries: Sequence[Entry]) -> None:
+        free = free_bytes(self.state)
+        if free is None or sum(entry.size or 0 for entry in entries) <= free:
+            return
+        # Only a close call is worth counting exactly. Partial files are counted first, so that one
+        # which another process publishes meanwhile is never taken for room that is still needed.
+        held: dict[str, int] = {}
+        for name in names_in(self.state):
+            if status := status_of(os.path.join(self.state, name)):
+                key = name.partition(".")[0]
+                held[key] = max(held.get(key, 0), status.st_blocks * 512)
+        sizes = {
+            self.key(entry): entry.size or 0
+            for entry in entries
+            if self.look(entry) is not Finding.PRESENT and self.needs_bytes(entry)
+        }
+        needed = sum(max(0, size - held.get(key, 0)) for key, size in sizes.items())
+        check_room(self.state, needed, shown=self.root)
+
+    def _hashes_right(self, path: str, status: os.stat_result, digest: Digest) -> bool:
+        """A wrong file is hashed only once, though it is looked at again under its lock."""
+        mark = (status.st_dev, status.st_ino, status.st_ctime_ns, digest)
+        if mark not in self._refuted and matches(path, digest):
+            return True
+        self._refuted.add(mark)
+        return False
+
+
+def could_be(status: os.stat_result, entry: Entry) -> bool:
+    return stat.S_ISREG(status.st_mode) and entry.size in (None, status.st_size)
