@@ -25,12 +25,12 @@ def clean(output: Output, /, *, folders: tuple[str, ...], cache_dir: str | None)
     """
     from aioresilient._display.summary import count, size
     from aioresilient._sources import hub_env
-    from aioresilient._store import clean as store
+    from aioresilient._store.clean import clean as clean_folder
 
     named = [*folders, cache_dir] if cache_dir else folders
     for folder in named or [hub_env.cache_dir()]:
         path = os.path.abspath(os.path.expanduser(folder))
-        cleaned = store.clean(path)
+        cleaned = clean_folder(path)
         kept = f"; kept {cleaned.live:,} in use" if cleaned.live else ""
         output.result(
             f"Removed {count(cleaned.files, 'partial file')} and freed {size(cleaned.freed)} "

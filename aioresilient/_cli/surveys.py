@@ -7,7 +7,7 @@ from typing import Literal, Self
 from aioresilient._cli.output import Output
 from aioresilient._display.summary import count, size
 from aioresilient._plan.entry import Entry
-from aioresilient._transfer.engine import Survey
+from aioresilient._transfer.delivery import Survey
 
 State = Literal["present", "missing", "wrong"]
 

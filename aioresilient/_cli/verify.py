@@ -11,7 +11,7 @@ from aioresilient.errors import IntegrityError
 
 if TYPE_CHECKING:
     from aioresilient._cli.order import Order
-    from aioresilient._transfer.engine import Survey
+    from aioresilient._transfer.delivery import Survey
 
 _EXAMPLES = """\b
 Examples:

@@ -1,6 +1,8 @@
 """One file of a manifest."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Self
 
 from aioresilient._plan.digest import Digest
 
@@ -21,3 +23,6 @@ class Entry:
     """Its absence is a warning, not an error."""
     split: bool = True
     """False asks for one stream from start to end."""
+
+    def also_at(self, urls: Iterable[str]) -> Self:
+        return replace(self, urls=tuple(dict.fromkeys((*self.urls, *urls))))

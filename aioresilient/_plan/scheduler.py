@@ -43,6 +43,10 @@ class Scheduler:
         return not self._free and all(lease.position >= lease.end for lease in self._leases)
 
     @property
+    def has_leases(self) -> bool:
+        return bool(self._leases)
+
+    @property
     def free_bytes(self) -> int:
         return self._free.total
 
@@ -51,6 +55,12 @@ class Scheduler:
         assert not self._leases
         for start, end in spans:
             self._free.remove(start, end)
+
+    def cut_off(self, size: int) -> None:
+        """Take in the size of the file, once it is known."""
+        self._free.remove(size, ENDLESS)
+        for lease in self._leases:
+            lease.end = max(lease.position, min(lease.end, size))
 
     def take(self, length: int, *, at_or_after: int = 0) -> Lease | None:
         """Lease the lowest free bytes, which keeps the hasher fed."""

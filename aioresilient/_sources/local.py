@@ -6,7 +6,7 @@ import os
 import re
 import stat
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 
@@ -28,7 +28,9 @@ _HUB_BLOB = re.compile(r"/(?:model|dataset|space|kernel)s--[^/]+/blobs/([0-9a-f]
 _SHA256_SNAPSHOT = re.compile(r"/snapshots/[0-9a-f]{64}(?:/|$)")
 
 
-async def list_local(path: str, workers: Workers) -> Listing:
+async def list_local(
+    path: str, workers: Workers, on_page: Callable[[], None] = lambda: None
+) -> Listing:
     """List a file, or the regular files below a folder, through links."""
     root, single = await workers.run(_look_at, path)
     if single is not None:
@@ -38,6 +40,7 @@ async def list_local(path: str, workers: Workers) -> Listing:
     while batch := await workers.run(list, islice(walk, _NAMES_PER_TRIP)):
         entries += filter(None, batch)
         seen += len(batch)
+        on_page()
         # Folders count too, since a few links can multiply them without end.
         if len(entries) > MAX_FILES or seen > 2 * MAX_FILES:
             raise ManifestError(

@@ -16,7 +16,7 @@ from aioresilient._transfer.settings import Settings
 from aioresilient._transfer.tracker import Tracker
 
 if TYPE_CHECKING:
-    from aioresilient._transfer.resolve import Resolved
+    from aioresilient._transfer.resolved import Resolved
 
 T = TypeVar("T")
 

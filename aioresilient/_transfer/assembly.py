@@ -1,0 +1,155 @@
+"""One version of one file, as it is put together: its size, its missing bytes and its sink."""
+
+from collections.abc import Awaitable, Callable
+
+from aioresilient._plan.entry import Entry
+from aioresilient._plan.scheduler import ENDLESS, Scheduler
+from aioresilient._sources.base import Reply, SourceChanged, Span
+from aioresilient._store.claim import SMALL
+from aioresilient._transfer.place import Place
+from aioresilient._transfer.sinks import DiskSink, Sink
+from aioresilient._transfer.tracker import Tally
+
+OVERLAP = 256
+"""Bytes that are read again after a cut, where nothing else could show that the file changed."""
+
+
+class WrongSize(Exception):
+    """A place holds a file of another size than the one that is wanted."""
+
+
+class Stop(Exception):
+    """Carries the destination's error past the rules that retry a source's."""
+
+
+class Assembly:
+    def __init__(
+        self,
+        entry: Entry,
+        tally: Tally,
+        open_sink: Callable[[int | None, str | None], Awaitable[Sink]],
+        *,
+        known_version: str | None = None,
+        part: Span | None = None,
+    ) -> None:
+        self.entry = entry
+        self.tally = tally
+        self.size = entry.size
+        self.version: str | None = None
+        self.scheduler = Scheduler(entry.size)
+        self.sink: Sink | None = None
+        """Made when the first reply has told the size and the version."""
+        self.known_version = known_version
+        """That of the file that the destination holds already."""
+        self.unchanged = False
+        self.on_change: Callable[[], None] = lambda: None
+        self._open_sink = open_sink
+        self._held = 0
+        self._passed = 0
+        self._tail = b""
+        self._tail_end = 0
+        self._part = part
+        if part is not None:
+            self.scheduler.skip([(0, part[0]), (part[1], ENDLESS)])
+
+    def resume(self, sink: DiskSink, size: int | None, version: str | None) -> None:
+        self.sink = sink
+        self.version = version if self.entry.digest is None else None
+        self.known_version = None
+        if size is not None:
+            self.set_size(size)
+        spans = list(sink.written)
+        if self.entry.digest is None and spans == [(0, size)]:
+            spans = [(0, spans[0][1] - 1)]  # So that the source is asked if it is still current.
+        self.scheduler.skip(spans)
+        self._held = sum(end - start for start, end in spans)
+        self.tally.done = max(self.tally.done, self._held)
+
+    def set_size(self, size: int) -> None:
+        self.size = self.tally.size = size
+        self.scheduler.cut_off(size)
+
+    @property
+    def complete(self) -> bool:
+        return self.unchanged or self.scheduler.complete
+
+    @property
+    def identified(self) -> bool:
+        """Whether two replies can be told to be of one version."""
+        return self.entry.digest is not None or self.version is not None
+
+    @property
+    def divisible(self) -> bool:
+        in_order = not isinstance(self.sink, DiskSink) or self.size is None
+        return self.entry.split and self.identified and not in_order
+
+    @property
+    def asks_for_whole(self) -> bool:
+        small = self.size is not None and self.size <= SMALL
+        return self.known_version is None and (small or not self.entry.split)
+
+    def lease_length(self, usual: int) -> int:
+        if self.known_version is not None:
+            return 1
+        if self._part is not None:
+            return ENDLESS
+        if self.size is None and not self.entry.split:
+            return 1 << 40  # More than any file, and not too much for a server to parse.
+        if self.size is None or (self.sink is None and not self.asks_for_whole):
+            return max(usual, SMALL)
+        return usual if self.divisible else ENDLESS
+
+    async def accept(self, reply: Reply, place: Place) -> bool:
+        """Check a reply against what is known, and learn from it. False if nothing is needed."""
+        self._check(reply, place.reader.name)
+        if self.entry.digest is None and self.version is None and self.sink is None:
+            self.version = reply.version
+        known, self.known_version = self.known_version, None
+        if known is not None and known == reply.version:
+            self.unchanged = True
+            self.size = reply.size
+            return False
+        if self.size is None and reply.size is not None:
+            self.set_size(reply.size)
+        if self.sink is None:
+            await self.open_sink()
+        return True
+
+    async def open_sink(self) -> None:
+        try:
+            self.sink = await self._open_sink(self.size, self.version)
+        except Exception as error:
+            raise Stop from error
+
+    def _check(self, reply: Reply, name: str) -> None:
+        changed = self.version is not None and reply.version not in (None, self.version)
+        if None not in (self.size, reply.size) and reply.size != self.size:
+            if self.entry.size is not None:
+                raise WrongSize(f"{name} has {reply.size:,} bytes and not {self.size:,}")
+            changed = True
+        if changed:
+            raise SourceChanged(f"{name} changed while it was being read")
+
+    async def write(self, data: memoryview, offset: int) -> None:
+        assert self.sink is not None
+        try:
+            await self.sink.write(data, offset)
+        except OSError as error:
+            raise Stop from error
+        self._held += len(data)
+        self.tally.moved += len(data)
+        self.tally.done = max(self.tally.done, self._held)
+        if not self.identified:
+            self._tail = (self._tail + data[-OVERLAP:])[-OVERLAP:]
+            self._tail_end = offset + len(data)
+
+    def agrees_with(self, data: memoryview, start: int) -> bool:
+        """Whether bytes that came again are those that came last, as far as they overlap."""
+        shift = self._tail_end - len(self._tail) - start
+        again, before = data[max(0, shift) :], self._tail[max(0, -shift) :]
+        return again[: len(before)] == before[: len(again)]
+
+    def note_passed(self, position: int) -> int:
+        """Reading past known bytes is progress the first time. Say how much."""
+        gained, self._passed = max(0, position - self._passed), max(self._passed, position)
+        return gained

@@ -1,0 +1,109 @@
+"""The one transfer engine. Every face of the package hands it a request, on the I/O loop."""
+
+import asyncio
+import contextlib
+from collections import Counter
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from aioresilient._plan.entry import Entry
+from aioresilient._sources.base import SourceChanged, Span
+from aioresilient._tasks.crew import together
+from aioresilient._transfer.context import Context
+from aioresilient._transfer.delivery import Delivery, Survey
+from aioresilient._transfer.kit import Kit, logger
+from aioresilient._transfer.request import Request
+from aioresilient._transfer.resolve import resolve
+from aioresilient._transfer.resolved import Resolved
+from aioresilient._transfer.settings import Settings
+from aioresilient._transfer.sharing import Sharing
+from aioresilient._transfer.spans import read_span
+from aioresilient._transfer.tracker import Tracker
+from aioresilient.errors import IntegrityError, ManifestError
+
+_LISTINGS = 3
+"""How often a source that keeps changing is listed."""
+
+
+class Engine:
+    """It is valid in the process that made it."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._kit = Kit(settings)
+        self._sharing = Sharing()
+        self._calls = 0
+
+    async def download(self, request: Request, tracker: Tracker) -> list[Path]:
+        """One path for each source."""
+        async with self.context(request, tracker) as context:
+            for _ in range(_LISTINGS - 1):
+                try:
+                    return await self._deliver(context, await _resolve_all(context))
+                except SourceChanged as change:
+                    logger.warning("Listing the source again: %s", change)
+            return await self._deliver(context, await _resolve_all(context))
+
+    async def resolve(self, request: Request, tracker: Tracker) -> list[Resolved]:
+        async with self.context(request, tracker) as context:
+            return await _resolve_all(context)
+
+    async def deliver(self, resolved: Resolved, request: Request, tracker: Tracker) -> Path:
+        async with self.context(request, tracker) as context:
+            return (await self._deliver(context, [resolved]))[0]
+
+    async def survey(self, request: Request, tracker: Tracker) -> list[Survey]:
+        """What is there already of each source. Nothing is written."""
+        async with self.context(request, tracker) as context:
+            deliveries = await _deliveries(context, await _resolve_all(context))
+            return await together(delivery.survey(counting=True) for delivery in deliveries)
+
+    async def read(self, entry: Entry, span: Span, request: Request, tracker: Tracker) -> bytearray:
+        async with self.context(request, tracker) as context:
+            return await read_span(context, entry, span)
+
+    async def aclose(self) -> None:
+        if self._kit.used_http:
+            await self._kit.session.aclose()
+
+    async def _deliver(self, context: Context, sources: list[Resolved]) -> list[Path]:
+        deliveries = await _deliveries(context, sources)
+        return await together(delivery.run(self._sharing) for delivery in deliveries)
+
+    @contextlib.asynccontextmanager
+    async def context(self, request: Request, tracker: Tracker) -> AsyncIterator[Context]:
+        """The span of one call, under its deadline."""
+        deadline = asyncio.timeout(request.timeout)
+        self._calls += 1
+        try:
+            async with deadline:
+                yield Context(self._kit, request, tracker)
+        except SourceChanged as change:
+            raise IntegrityError(f"{change}; run again once it has settled") from None
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+            raise TimeoutError(
+                f"the timeout of {request.timeout:g} s has passed; run again, which resumes"
+            ) from None
+        finally:
+            self._calls -= 1
+            if not self._calls and self._kit.used_http:
+                self._kit.session.close_idle()
+
+
+async def _resolve_all(context: Context) -> list[Resolved]:
+    return await together(resolve(context, source) for source in context.request.sources)
+
+
+async def _deliveries(context: Context, sources: list[Resolved]) -> list[Delivery]:
+    if context.request.side_by_side:
+        in_folder = (s for s in sources if s.pin is None or context.request.to is not None)
+        for name, count in Counter(source.manifest.name for source in in_folder).items():
+            if count > 1:
+                raise ManifestError(
+                    f"{count} sources would land under the name {name or 'files'!r}; "
+                    "fetch them into separate destinations"
+                )
+    deliveries = await together(Delivery.of(context, source) for source in sources)
+    context.tracker.expect([entry for delivery in deliveries for entry in delivery.entries])
+    return deliveries

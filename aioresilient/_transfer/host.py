@@ -1,0 +1,118 @@
+"""What is known of one host, and the streams that are open to it."""
+
+import asyncio
+from collections import deque
+from dataclasses import dataclass
+from time import monotonic
+from typing import Protocol
+
+from aioresilient._plan.growth import Growth
+from aioresilient._plan.scheduler import Pace
+
+_OLD_ENOUGH = 0.2
+"""Seconds after which a stream's rate says something."""
+_TRICKLE = 1 / 8
+_TELLING_BYTES = 256 * 1024
+
+
+class Owner(Protocol):
+    """The transfer that a stream belongs to."""
+
+    streams: int
+
+
+@dataclass(slots=True, eq=False)
+class Stream:
+    """One request, from when it is given a slot."""
+
+    host: "Host"
+    owner: Owner
+    alarm: asyncio.Timeout | None = None
+    """Sounded by the pool, to interrupt the wait for the network."""
+    silence: float = 0.0
+    listening_since: float | None = None
+    """None while it waits for the disk or the rate limit, for which the host is not to blame."""
+    answered_at: float | None = None
+    received: int = 0
+    replaceable: bool = False
+    """Another request could go on from where it is."""
+    dismissed: bool = False
+    """It is to end early, through no failure."""
+
+    def rate(self, now: float) -> float | None:
+        if self.answered_at is None or now - self.answered_at < _OLD_ENOUGH:
+            return None
+        return self.received / (now - self.answered_at)
+
+    def interrupt(self) -> None:
+        if self.alarm is not None and not self.alarm.expired():
+            self.alarm.reschedule(0)
+
+
+@dataclass(slots=True, eq=False)
+class Waiter:
+    turn: asyncio.Future[Stream | None]
+    owner: Owner
+    since: float
+    has_choice: bool
+    """It could go to another host, and so is sent away when this one pauses."""
+
+
+class Host:
+    def __init__(self, name: str, ceiling: int) -> None:
+        self.name = name
+        self.growth = Growth(ceiling)
+        self.streams: set[Stream] = set()
+        self.queue: deque[Waiter] = deque()
+        self.answered = name == "local"
+        self.moved = 0
+        self.latency = 0.0
+        self.rate: float | None = None
+        """What a healthy stream brings in a second."""
+        self.paused_until = 0.0
+        self.shunned_until = 0.0
+        """Until then, files that have another place go there."""
+        self.last_turnover = 0.0
+        self._shun_for = 0.0
+        self._rates: deque[float] = deque(maxlen=16)
+
+    @property
+    def pace(self) -> Pace | None:
+        return Pace(self.rate, self.latency) if self.rate else None
+
+    def note_answer(self, latency: float) -> None:
+        self.latency += (latency - self.latency) / 8 if self.latency else latency
+        self.answered = True
+
+    def note_success(self) -> None:
+        self._shun_for = self.shunned_until = 0.0
+
+    def note_failure(self) -> None:
+        now = monotonic()
+        if now >= self.shunned_until:
+            self._shun_for = min(30.0, 2 * self._shun_for or 0.5)
+            self.shunned_until = now + self._shun_for
+
+    def note_end(self, stream: Stream, now: float) -> None:
+        self.last_turnover = now
+        if stream.answered_at and (stream.received >= _TELLING_BYTES or stream.dismissed):
+            self._rates.append(stream.received / max(now - stream.answered_at, 0.001))
+            self.rate = self.rate or self._rates[-1]
+
+    def inspect(self, now: float) -> None:
+        """Interrupt streams that are silent, or far slower than the rest."""
+        rates = {stream: rate for stream in self.streams if (rate := stream.rate(now)) is not None}
+        sample = sorted([*self._rates, *rates.values()])
+        if sample:
+            self.rate = sample[len(sample) * 2 // 3]
+        trickle = _TRICKLE * (self.rate or 0) if len(sample) >= 4 else 0
+        for stream in self.streams:
+            if stream.listening_since is None:
+                continue
+            if now - stream.listening_since > stream.silence:
+                stream.interrupt()
+            elif stream.replaceable and 0 < rates.get(stream, 0) < trickle:
+                assert stream.answered_at is not None
+                if now - stream.answered_at > 4 * self.latency:  # Past TCP's slow start.
+                    stream.dismissed = True
+                    stream.interrupt()

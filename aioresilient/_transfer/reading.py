@@ -1,0 +1,182 @@
+"""One request's part in a fetch: ask, believe what the reply says of itself, and pass bytes on."""
+
+import asyncio
+from time import monotonic
+
+from aioresilient._plan.scheduler import Lease
+from aioresilient._sources.base import Hiccup, Reply, SourceChanged, Span
+from aioresilient._transfer.assembly import OVERLAP, Assembly, WrongSize
+from aioresilient._transfer.host import Stream
+from aioresilient._transfer.place import Place
+from aioresilient._transfer.pool import Pool
+
+_MISSES_ALLOWED = 2
+
+
+class Reading:
+    """It holds one lease at a time, and gives back what it has not read."""
+
+    def __init__(
+        self, pool: Pool, file: Assembly, place: Place, stream: Stream, lease: Lease
+    ) -> None:
+        self._pool = pool
+        self._file = file
+        self._place = place
+        self._stream = stream
+        self._lease: Lease | None = lease
+        self._position = 0
+        """Where in the file the reply's next byte belongs."""
+        self._buffer = memoryview(b"")
+        self.gained = 0
+
+    async def run(self, silence: float) -> None:
+        stream, place = self._stream, self._place
+        stream.alarm = asyncio.timeout(None)
+        try:
+            async with stream.alarm:
+                await self._request(silence)
+        except TimeoutError:
+            if not stream.alarm.expired():
+                raise
+            if not stream.dismissed:
+                place.endured = max(place.endured, silence)
+                quiet = f"{place.reader.name} was silent for {stream.silence:.0f} s"
+                raise Hiccup(quiet) from None
+        finally:
+            stream.alarm = None
+            self._give_back()
+
+    def _give_back(self) -> None:
+        if self._lease is not None:
+            self._place.spans.add(self._lease.start, self._lease.position)
+            self._file.scheduler.give_back(self._lease)
+            self._lease = None
+
+    async def _request(self, silence: float) -> None:
+        stream, place, lease = self._stream, self._place, self._lease
+        assert lease is not None
+        span = self._span(lease)
+        stream.silence, stream.listening_since = max(silence, place.first_byte), monotonic()
+        reply = await place.reader.open(span)
+        try:
+            stream.answered_at = monotonic()
+            place.host.note_answer(stream.answered_at - stream.listening_since)
+            stream.silence, stream.listening_since = silence, None
+            if await self._accept(reply, span, lease):
+                await self._drain(reply, span)
+        finally:
+            reply.close()
+
+    def _span(self, lease: Lease) -> Span | None:
+        file = self._file
+        if self._place.misses >= _MISSES_ALLOWED or (not lease.position and file.asks_for_whole):
+            return None
+        return max(0, lease.position - (0 if file.identified else OVERLAP)), lease.end
+
+    async def _accept(self, reply: Reply, span: Span | None, lease: Lease) -> bool:
+        """Say whether the reply is worth reading."""
+        place, file = self._place, self._file
+        ranged = span is not None and reply.ranged
+        if reply.offset > lease.position:
+            place.misses += 1
+            raise Hiccup(f"{place.reader.name} sent another range than was asked for")
+        if not await file.accept(reply, place):
+            return False
+        if span is not None or place.misses >= _MISSES_ALLOWED:
+            place.ranged = ranged
+        if ranged and file.divisible:
+            lease.since = monotonic()
+            self._stream.replaceable = True
+            file.on_change()
+        return ranged or not place.following
+
+    async def _drain(self, reply: Reply, span: Span | None) -> None:
+        place, whole = self._place, span is None or not reply.ranged
+        self._position = reply.offset
+        self._buffer = self._pool.take_buffer()
+        place.following |= whole
+        try:
+            ended = await self._read_lease(reply)
+            while whole and not ended and self._lease_next():
+                ended = await self._read_lease(reply)
+            if ended:
+                self._note_end(whole)
+            elif whole and reply.size is None:
+                await self._check_end(reply)
+        finally:
+            place.following &= not whole
+        self._pool.return_buffer(self._buffer)
+
+    async def _check_end(self, reply: Reply) -> None:
+        """Without a digest, only the end of the stream shows that the size is the right one."""
+        file = self._file
+        if file.entry.digest is None and self._position == file.size and await self._read(reply, 1):
+            raise WrongSize(f"{self._place.reader.name} holds more than {file.size:,} bytes")
+
+    def _lease_next(self) -> bool:
+        """A stream of the whole file goes on to the next bytes that are still wanted."""
+        following = self._file.scheduler.take(32 << 20, at_or_after=self._position)
+        if following is not None:
+            self._give_back()
+            self._lease = following
+        return following is not None
+
+    async def _read_lease(self, reply: Reply) -> bool:
+        """Read up to the lease's end, which a thief may lower. Say whether the reply ended."""
+        lease = self._lease
+        assert lease is not None
+        while lease.position < lease.end and not self._stream.dismissed:
+            count = await self._read(reply, lease.end - self._position)
+            if not count:
+                return True
+            start, self._position = self._position, self._position + count
+            repeated = min(count, lease.position - start)
+            if repeated:
+                self._pass_over(self._buffer[:repeated], start)
+            if new := self._buffer[repeated : min(count, lease.end - start)]:
+                await self._deliver(new, lease)
+        return False
+
+    async def _read(self, reply: Reply, most: int) -> int:
+        stream, pool = self._stream, self._pool
+        stream.listening_since = monotonic()
+        count = await reply.readinto(self._buffer[:most])
+        stream.listening_since = None
+        stream.received += count
+        stream.host.moved += count
+        pool.moved += count
+        if (rest := pool.charge(count)) > 0:
+            await asyncio.sleep(rest)
+        return count
+
+    def _pass_over(self, data: memoryview, start: int) -> None:
+        if not self._file.agrees_with(data, start):
+            raise SourceChanged(f"{self._place.reader.name} changed while it was being read")
+        self.gained += self._file.note_passed(start + len(data))
+
+    async def _deliver(self, data: memoryview, lease: Lease) -> None:
+        offset = lease.position
+        lease.position += len(data)  # Before the write, so that no thief is given these bytes.
+        try:
+            await self._file.write(data, offset)
+        except BaseException:
+            lease.position = offset
+            raise
+        place, first = self._place, offset == lease.start
+        self.gained += len(data)
+        if first and self._stream.replaceable:
+            place.misses, place.endured = 0, 0.0
+        if first:
+            place.failures = 0
+            place.host.note_success()
+            self._file.on_change()
+
+    def _note_end(self, whole: bool) -> None:
+        """The reply has ended before the lease. A range may; the next request gets the rest."""
+        file, lease, name = self._file, self._lease, self._place.reader.name
+        assert lease is not None
+        if whole and file.size is None and self._position >= lease.position:
+            file.set_size(self._position)
+        elif whole or lease.position == lease.start:
+            self._place.misses += not whole
+            raise Hiccup(f"{name} ended early, at byte {self._position:,}")

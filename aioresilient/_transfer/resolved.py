@@ -1,0 +1,15 @@
+"""A source, once it is known what it holds."""
+
+from dataclasses import dataclass
+
+from aioresilient._plan.manifest import Manifest
+from aioresilient._plan.pin import Pin
+
+
+@dataclass(frozen=True, slots=True)
+class Resolved:
+    manifest: Manifest
+    pin: Pin | None = None
+    """For a source on the Hub."""
+    single: bool = False
+    """The source names one file."""

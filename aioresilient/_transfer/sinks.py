@@ -1,0 +1,191 @@
+"""Where a fetch puts its bytes: in memory for a small file, and else in a partial file."""
+
+import asyncio
+import contextlib
+import hashlib
+from collections.abc import Callable
+from time import monotonic
+
+from aioresilient._plan.digest import Digest, Hasher
+from aioresilient._plan.ranges import RangeSet
+from aioresilient._store.claim import Claim
+from aioresilient._store.journal import Checkpoint
+from aioresilient._store.layout import Content
+from aioresilient._store.partial import Partial
+from aioresilient._tasks.crew import Bell, stop
+from aioresilient._transfer.kit import Kit, chores, hashers, journals, writers
+
+_CHECKPOINT_EVERY = 0.1
+_TOUCH_EVERY = 1.0
+_HASH_PER_TRIP = 128 << 20
+"""So that files take turns at the threads."""
+
+
+class MemorySink:
+    """Takes bytes in order, from one stream at a time."""
+
+    def __init__(self, kit: Kit, claim: Claim | None = None, *, start: int = 0) -> None:
+        self.data = bytearray()
+        self._start = start
+        self._kit = kit
+        self._claim = claim
+
+    async def write(self, data: memoryview, offset: int) -> None:
+        assert offset == self._start + len(self.data)
+        self.data += data
+
+    async def digest(self, expected: Digest, size: int) -> str:
+        hasher = expected.hasher(size)
+        hasher.update(self.data)
+        return hasher.hexdigest()
+
+    async def fingerprint(self, spans: RangeSet) -> bytes:
+        return hashlib.sha256(b"".join(self.data[start:end] for start, end in spans)).digest()
+
+    async def publish(self, content: Content, size: int) -> None:
+        assert self._claim is not None
+        await self._kit.small_files.run((self._claim, self.data, content))
+
+    async def close(self, *, keep: bool) -> None:
+        """A small file is quicker to fetch again than to save."""
+
+
+class DiskSink:
+    """Keeps the journal and the hash up with the writes.
+
+    With a digest, the journal claims all that is written, since the digest will check it. Without
+    one, it claims only what a sync has made safe.
+    """
+
+    def __init__(self, claim: Claim, partial: Partial, fail: Callable[[Exception], None]) -> None:
+        saved, digest = partial.checkpoint, claim.entry.digest
+        self.written = RangeSet(saved.ranges)
+        self._claim = claim
+        self._partial = partial
+        self._saved = saved
+        self._fail = fail
+        self._hasher = digest.hasher(saved.size) if digest else None
+        self._hashed = 0
+        self._prefix = self.written.prefix
+        self._safe = saved.ranges
+        self._sound = True
+        """No write or sync has failed, after which the page cache may differ from the disk."""
+        self._published = False
+        self._complete = False
+        self._grown = Bell()
+        self._follower = asyncio.create_task(self._follow())
+        self._keeper = asyncio.create_task(self._keep_journal())
+
+    async def write(self, data: memoryview, offset: int) -> None:
+        try:
+            await writers.run(self._partial.write, data, offset)
+        except OSError:
+            self._sound = False
+            raise
+        self.written.add(offset, offset + len(data))
+        self._prefix = self.written.prefix
+        if self._hasher is not None and self._prefix > self._hashed:
+            self._grown.ring()
+
+    async def _follow(self) -> OSError | None:
+        try:
+            await (self._sync_behind() if self._hasher is None else self._hash_behind(self._hasher))
+        except OSError as error:
+            self._sound = False
+            self._fail(error)
+            return error
+        return None
+
+    async def _hash_behind(self, hasher: Hasher) -> None:
+        while self._hashed < self._prefix or not self._complete:
+            if self._hashed < self._prefix:
+                await hashers.run(self._hash_prefix, hasher)
+            else:
+                await self._grown.wait()
+
+    def _hash_prefix(self, hasher: Hasher) -> None:
+        """In a thread. It follows the prefix as that grows, without going back to the loop."""
+        last = self._hashed + _HASH_PER_TRIP
+        while self._hashed < (end := min(self._prefix, last)):
+            self._partial.hash(hasher, self._hashed, end)
+            self._hashed = end
+
+    async def _sync_behind(self) -> None:
+        rest = _CHECKPOINT_EVERY
+        while self._saved.version is not None and not self._complete:
+            await self._grown.wait(rest)
+            spans, since = tuple(self.written), monotonic()
+            if spans != self._safe and not self._complete:
+                await chores.run(self._partial.sync)
+                self._safe = spans
+                rest = min(max(_CHECKPOINT_EVERY, monotonic() - since), 0.5)
+
+    def _checkpoint(self) -> Checkpoint:
+        spans = self._safe if self._hasher is None else tuple(self.written)
+        return Checkpoint(size=self._saved.size, version=self._saved.version, ranges=spans)
+
+    async def _keep_journal(self) -> None:
+        touched = monotonic()
+        while True:
+            await asyncio.sleep(_CHECKPOINT_EVERY)
+            # A journal that fails costs only a resume, and the next try may work.
+            with contextlib.suppress(OSError):
+                if (checkpoint := self._checkpoint()) != self._partial.checkpoint:
+                    await journals.run(self._partial.note, checkpoint)
+                    touched = monotonic()
+                elif monotonic() - touched >= _TOUCH_EVERY:
+                    await journals.run(self._partial.touch)
+                    touched = monotonic()
+
+    async def digest(self, expected: Digest, size: int) -> str:
+        assert self._hasher is not None
+        await self._catch_up()
+        return self._hasher.hexdigest()
+
+    async def _catch_up(self) -> None:
+        self._complete = True
+        self._grown.ring()
+        if error := await self._follower:
+            raise error
+
+    async def fingerprint(self, spans: RangeSet) -> bytes:
+        hasher = hashlib.sha256()
+        for start, end in spans:
+            await hashers.run(self._partial.hash, hasher, start, end)
+        return hasher.digest()
+
+    async def publish(self, content: Content, size: int) -> None:
+        # A failed sync is reported once, so one that is under way must be heard out.
+        await self._catch_up()
+        await chores.run(self._publish, content, size)
+
+    def _publish(self, content: Content, size: int) -> None:
+        try:
+            self._partial.seal(size)
+        except OSError:
+            # The kernel may have dropped pages that it could not write, and says so only once.
+            self._partial.discard()
+            raise
+        self._claim.publish(self._partial, content)
+        self._published = True
+
+    async def close(self, *, keep: bool) -> None:
+        try:
+            await stop([self._follower, self._keeper])
+        finally:
+            if not self._published:
+                await journals.finish(self._release if keep else self._partial.discard)
+
+    def _release(self) -> None:
+        if self._hasher is None and self._sound and self._saved.version is not None:
+            with contextlib.suppress(OSError):
+                self._partial.sync()
+                self._safe = tuple(self.written)
+        checkpoint = self._checkpoint()
+        if checkpoint.ranges:
+            self._partial.release(checkpoint)
+        else:
+            self._partial.discard()
+
+
+Sink = MemorySink | DiskSink
