@@ -1,0 +1,102 @@
+"""Filling the cache with all that the pinned checksum lists name."""
+
+import contextlib
+import dataclasses
+import posixpath
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from aioresilient._plan.checksums import parse_checksums
+from aioresilient._plan.digest import Digest
+from aioresilient._plan.entry import Entry
+from aioresilient._plan.select import select
+from aioresilient._plan.urls import join
+from aioresilient._tasks.loop import run_blocking, run_on_engine
+from aioresilient._transfer.request import Request
+from aioresilient._transfer.settings import DEFAULT_CONNECTIONS, DEFAULT_POLICY, Settings
+from aioresilient.integrations.flashinfer import _environment as environment
+from aioresilient.integrations.flashinfer._cubins import into_cache
+from aioresilient.integrations.flashinfer._pins import pinned_lists
+from aioresilient.integrations.flashinfer._sessions import THROTTLED, threads
+from aioresilient.storage import read_bytes
+
+if TYPE_CHECKING:
+    from aioresilient._transfer.tracker import Tracker
+
+Patterns = str | Iterable[str]
+
+
+def prefetch_cubins(*, include: Patterns = (), exclude: Patterns = ()) -> Path:
+    """Fill the cache with the kernels and headers that the installed FlashInfer pins.
+
+    Sound files stay, damaged ones are fetched again, and nothing is deleted.
+
+    Args:
+        include: Patterns for paths in the repository, such as "*/fmha/*". Only these are fetched.
+        exclude: Patterns of paths to leave out.
+
+    Returns:
+        The cache's folder.
+
+    Raises:
+        aioresilient.errors.TransferError: One of its subclasses, which says what to do.
+    """
+    return run_blocking(Prefetch(include, exclude).run)
+
+
+async def prefetch_cubins_async(*, include: Patterns = (), exclude: Patterns = ()) -> Path:
+    """`prefetch_cubins` for async code."""
+    prefetch = await threads.run(Prefetch, include, exclude)
+    return await run_on_engine(prefetch.run)
+
+
+class Prefetch:
+    """One filling of the cache. Making it reads the pins, and it runs on the I/O loop."""
+
+    def __init__(
+        self,
+        include: Patterns,
+        exclude: Patterns,
+        *,
+        connections: int | None = None,
+        max_rate: float | None = None,
+    ) -> None:
+        self._include, self._exclude = _patterns(include), _patterns(exclude)
+        self._cache, self._repository = environment.cache_folder(), environment.repository()
+        self._lists = [
+            Entry(path=path, urls=(join(self._repository, path),), digest=Digest("sha256", sha256))
+            for path, sha256 in pinned_lists().items()
+        ]
+        patience = max(DEFAULT_POLICY.timeout or 0, environment.retry_window())
+        self._settings = Settings(
+            connections=connections or environment.connections() or DEFAULT_CONNECTIONS,
+            max_rate=max_rate,
+            policy=dataclasses.replace(DEFAULT_POLICY, timeout=patience),
+            transient_statuses=THROTTLED,
+        )
+
+    async def run(self, tracker: "Tracker | None" = None) -> Path:
+        from aioresilient._transfer.engine import Engine
+        from aioresilient._transfer.tracker import Tracker
+
+        async with contextlib.aclosing(Engine(self._settings)) as engine:
+            await engine.download(into_cache(self._lists, self._cache), Tracker())
+            await engine.download(await threads.run(self._request), tracker or Tracker())
+        return Path(self._cache)
+
+    def _request(self) -> Request:
+        listed = [entry for pinned in self._lists for entry in self._listed_in(pinned.path)]
+        chosen = select(listed, include=self._include, exclude=self._exclude, what="FlashInfer")
+        return into_cache(chosen, self._cache)
+
+    def _listed_in(self, path: str) -> Iterator[Entry]:
+        folder, name = posixpath.split(path)
+        content = read_bytes(Path(self._cache, path))
+        for entry in parse_checksums(content, base=join(self._repository, folder), what=path):
+            if entry.path != name:  # `sha256sum * > list` names the list itself, while still empty.
+                yield dataclasses.replace(entry, path=f"{folder}/{entry.path}")
+
+
+def _patterns(patterns: Patterns) -> Sequence[str]:
+    return [patterns] if isinstance(patterns, str) else list(patterns)
