@@ -21,12 +21,6 @@ def main() -> None:
         signals.install()
         from aioresilient._cli.app import run_command
 
-        status = run_command(sys.argv[1:])
+        os._exit(run_command(sys.argv[1:]))  # Every line was flushed as it was written.
     except signals.Stopped as stop:
-        status = stop.status
-    for stream in (sys.stdout, sys.stderr):
-        try:  # noqa: SIM105 (contextlib would be imported before the signals are handled)
-            stream.flush()
-        except (OSError, AttributeError):  # It is closed, or the failure has been reported.
-            pass
-    os._exit(status)
+        os._exit(stop.status)

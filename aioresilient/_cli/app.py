@@ -1,14 +1,13 @@
 """The list of commands, and the exit status of each kind of failure."""
 
 import importlib
-import signal
 
 import click
 
 from aioresilient import __version__, errors
 from aioresilient._cli.output import Output
 
-_COMMANDS = ("get", "lock", "verify", "clean")
+_COMMANDS = ("get", "lock", "verify", "clean", "cubins")
 """Each is defined, under its own name, in the module of that name."""
 _ALIASES = {"download": "get"}
 _STATUSES: dict[type[Exception], int] = {
@@ -20,7 +19,6 @@ _STATUSES: dict[type[Exception], int] = {
     errors.TransferError: 7,
     TimeoutError: 7,
 }
-_TIMED_OUT = "the time ran out; run the command again to resume, or raise --timeout"
 
 _EXAMPLES = """\b
 Examples:
@@ -73,10 +71,8 @@ def run_command(arguments: list[str]) -> int:
         return output.failure("UsageError", _usage_message(error), 2)
     except tuple(_STATUSES) as error:
         status = next(code for kind, code in _STATUSES.items() if isinstance(error, kind))
-        return output.failure(type(error).__name__, str(error) or _TIMED_OUT, status)
-    except SystemExit as leaving:  # click's way out, after a completion or a broken pipe.
-        if isinstance(leaving.__context__, BrokenPipeError):
-            return 128 + signal.SIGPIPE
+        return output.failure(type(error).__name__, str(error), status)
+    except SystemExit as leaving:  # click's way out after a completion.
         return int(leaving.code or 0)
     return int(status or 0)
 

@@ -6,6 +6,7 @@ import click
 
 from aioresilient._cli.options import cache_dir_option
 from aioresilient._cli.output import Output, output_options
+from aioresilient.errors import DiskError
 
 _EXAMPLES = """\b
 Examples:

@@ -29,8 +29,16 @@ Examples:
 @click.option("--dry-run", is_flag=True, help="List what would be fetched, and write nothing.")
 @click.option("--fresh", is_flag=True, help="Drop what earlier runs left unfinished.")
 @click.option("--force-download", is_flag=True, hidden=True)
+@click.option(
+    "--ray", metavar="ADDRESS", help="Fetch onto every node of this Ray cluster, or of 'auto'."
+)
+@click.option(
+    "--ray-label", metavar="NAME=VALUE", multiple=True, help="Only onto nodes with this label."
+)
 @output_options
-def get(output: Output, /, *, dry_run: bool, **typed: Any) -> None:
+def get(
+    output: Output, /, *, dry_run: bool, ray: str | None, ray_label: tuple[str, ...], **typed: Any
+) -> None:
     """Download each SOURCE, check it, and print where it is. Run it again to resume.
 
     A SOURCE is org/name on the Hugging Face Hub (file names may follow it), a URL (hf, https, s3,
@@ -38,8 +46,16 @@ def get(output: Output, /, *, dry_run: bool, **typed: Any) -> None:
     """
     from aioresilient._cli.order import prepare
 
-    order = prepare(Options(**typed), output)
-    (_list if dry_run else _download)(order, output)
+    if (ray is None and ray_label) or (ray is not None and dry_run):
+        raise click.UsageError("--ray-label needs --ray, and --dry-run looks at this machine alone")
+    options = Options(**typed)
+    order = prepare(options, output)
+    if ray is None:
+        (_list if dry_run else _download)(order, output)
+    else:
+        from aioresilient._cli.cluster import download_everywhere
+
+        download_everywhere(order, options, ray, ray_label)
 
 
 def _download(order: "Order", output: Output) -> None:

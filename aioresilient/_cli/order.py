@@ -83,7 +83,7 @@ def prepare(options: Options, output: Output) -> Order:
         return order
     names = _file_names(options.words[1:], order)
     if not names:
-        return order.amended(sources=_sources(options, options.words))
+        return order.amended(sources=_sources(options, options.words), side_by_side=True)
     alone = len(names) == 1 and not options.include and not re.search(r"[*?]|/$", names[0])
     order = order.amended(include=(*names, *options.include))
     return replace(order, file=names[0] if alone else None)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -22,8 +23,8 @@ class Output:
     def write(self, data: bytes) -> None:
         try:
             click.echo(data, nl=False)
-        except BrokenPipeError:
-            raise
+        except BrokenPipeError:  # As after `| head`.
+            raise click.exceptions.Exit(128 + signal.SIGPIPE) from None
         except OSError as error:
             raise DiskError(
                 f"cannot write to standard output ({error.strerror}); send it somewhere else"
@@ -61,7 +62,7 @@ class Output:
     def failure(self, kind: str, message: str, status: int) -> int:
         self.say(f"error: {message}")
         if self.json:
-            with contextlib.suppress(OSError, DiskError):
+            with contextlib.suppress(click.exceptions.Exit, DiskError):
                 self.event("error", error=kind, message=message, status=status)
         return status
 

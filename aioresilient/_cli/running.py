@@ -22,9 +22,15 @@ _JSON_INTERVAL = 0.5
 _TRUE = ("1", "ON", "YES", "TRUE")
 
 
-def run(job: Callable[[Tracker], Awaitable[T]], output: Output, *, summary: bool = False) -> T:
+def run(
+    job: Callable[[Tracker], Awaitable[T]],
+    output: Output,
+    *,
+    summary: bool = False,
+    tracker: Tracker | None = None,
+) -> T:
     """The result of `job`. With `summary`, a success ends with a line of totals."""
-    tracker = Tracker()
+    tracker = tracker or Tracker()
     with _warnings() as warnings, _view(output, summary) as view:
         work = Work(lambda: job(tracker))
 

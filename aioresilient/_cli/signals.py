@@ -2,8 +2,10 @@
 
 import os
 import signal
+import threading
+import time
 
-GRACE = 1.0
+_GRACE = 1.0
 _STOPPING = (signal.SIGINT, signal.SIGTERM)
 
 
@@ -15,15 +17,24 @@ class Stopped(BaseException):
 
 
 def install() -> None:
+    heard, tell = os.pipe()
+    os.set_blocking(tell, False)
+    signal.set_wakeup_fd(tell, warn_on_full_buffer=False)
+    threading.Thread(target=_enforce, args=(heard,), name="signals", daemon=True).start()
     for number in _STOPPING:
         signal.signal(number, _stop)
 
 
 def _stop(number: int, _frame: object) -> None:
-    stop = Stopped(number)
     # A launcher often forwards a signal that its whole process group got, so it arrives twice.
     for other in _STOPPING:
         signal.signal(other, lambda *_: None)
-    signal.signal(signal.SIGALRM, lambda *_: os._exit(stop.status))
-    signal.setitimer(signal.ITIMER_REAL, GRACE)
-    raise stop
+    raise Stopped(number)
+
+
+def _enforce(heard: int) -> None:
+    """The clean-up may hang, and a main thread that is in a system call may never run `_stop`."""
+    while (number := os.read(heard, 1)[0]) not in _STOPPING:
+        pass
+    time.sleep(_GRACE)
+    os._exit(Stopped(number).status)

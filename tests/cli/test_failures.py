@@ -85,7 +85,7 @@ def test_a_passed_deadline_exits_with_7(server, tmp_path):
 
     done = run_cli("get", server.put("/a.bin", b"abc"), "--to", tmp_path, "--timeout", 0.3)
 
-    assert_fails(done, 7, "")
+    assert_fails(done, 7, "timeout of 0.3 s")
 
 
 def test_json_reports_the_error_as_its_last_event(hub):

@@ -18,10 +18,10 @@ def sha256(content):
 
 
 def read_tree(folder):
-    """`{relative path: content}` of the files under a folder, leaving out its `.cache/`."""
+    """`{relative path: content}` of the files under a folder, leaving out downloaders' state."""
     paths = {path.relative_to(folder).as_posix(): path for path in Path(folder).rglob("*")}
     return {
         name: path.read_bytes()
         for name, path in paths.items()
-        if path.is_file() and not name.startswith(".cache/")
+        if path.is_file() and not name.startswith((".cache/", ".aioresilient/"))
     }
