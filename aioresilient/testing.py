@@ -19,7 +19,8 @@ def no_waits() -> AbstractContextManager[None]:
     """Within this `with` block, no retry in the process waits, in any thread.
 
     The rest stays as in production: the attempts, the delays that `on_retry` sees, and the
-    timeouts, against which a skipped wait counts as if it had passed.
+    timeouts, against which a skipped wait counts as if it had passed. Breakers and budgets
+    keep to the real clock.
     """
     return _NoWaits()
 

@@ -1,5 +1,6 @@
 """Refusing nonsense where it is written, not at the first failure in production."""
 
+import functools
 import inspect
 import math
 from numbers import Integral, Real
@@ -42,6 +43,8 @@ def check_callback(name: str, value: object) -> None:
 
 def is_async(function: object) -> bool:
     """Whether `function` is an `async def`, or an object whose `__call__` is."""
+    while isinstance(function, functools.partial):
+        function = function.func
     call = type(function).__call__
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(call)
 

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from aioresilient._retry.chain import causes
 from aioresilient._retry.checks import check_number
 from aioresilient._retry.errnos import FATAL_ERRNOS, TRANSIENT_ERRNOS, errnos_of
-from aioresilient.errors import TransferError
+from aioresilient.errors import CircuitOpenError, TransferError
 
 TRANSIENT_STATUSES = frozenset({408, 425, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524, 529})
 """520 to 524 are Cloudflare's forms of 502 and 504, and 529 is some APIs' "overloaded"."""
@@ -79,8 +79,8 @@ def _needs_an_operator(error: BaseException) -> bool:
 
 def _verdict(error: BaseException) -> bool | None:
     """What `error` itself says, or None if only its cause can tell."""
-    if isinstance(error, TransferError):
-        return False  # The engine has retried already.
+    if isinstance(error, TransferError | CircuitOpenError):
+        return False  # The engine has retried already, and an open circuit is there to fail fast.
     if isinstance(error, RetryAfter):
         return True
     if isinstance(error, BaseExceptionGroup):
@@ -112,7 +112,9 @@ def _status(error: BaseException) -> int | None:
 def server_wait(error: BaseException) -> float | None:
     """The seconds that the server behind `error` asked for, if it did."""
     for link in causes(error):
-        seconds = getattr(link, "retry_after", None)
+        if isinstance(link, BaseExceptionGroup):
+            return max(filter(None, map(server_wait, link.exceptions)), default=None)
+        seconds = getattr(link, "seconds" if isinstance(link, RetryAfter) else "retry_after", None)
         if isinstance(seconds, int | float) and seconds >= 0:
             return seconds
         headers: Any = getattr(_response(link), "headers", None)

@@ -3,7 +3,8 @@
 import asyncio
 import time
 from contextvars import ContextVar
-from time import monotonic
+
+monotonic = time.monotonic
 
 switches: list[object] = []
 """Waits are skipped while this is not empty. It is process-wide: the engine has its own thread."""

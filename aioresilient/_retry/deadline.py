@@ -13,25 +13,32 @@ current: ContextVar["Deadline | None"] = ContextVar("aioresilient.deadline", def
 class Deadline:
     """In force from when it is made until `lift`."""
 
-    __slots__ = ("_task", "_timer", "_token", "at", "binds_until", "struck")
+    __slots__ = ("_lifted", "_outer", "_task", "_timer", "_token", "at", "struck")
 
-    def __init__(self, own: float, outer: float, task: asyncio.Task[Any] | None) -> None:
+    def __init__(self, own: float, task: asyncio.Task[Any] | None) -> None:
         self.at = own
-        self.binds_until = min(own, outer)
         self.struck = False
+        self._lifted = False
+        self._outer = current.get()
         self._task = task
         self._token = current.set(self)
         self._timer = None
         if task is not None:
             self._timer = task.get_loop().call_later(own - clock.now(), self._strike, task)
 
+    @property
+    def binds_until(self) -> float:
+        """When the policies inside must end. A task that outlives the attempt is set free."""
+        if self._lifted:
+            return math.inf
+        return self.at if self._outer is None else min(self.at, self._outer.binds_until)
+
     def _strike(self, task: asyncio.Task[Any]) -> None:
         self.struck = task.cancel()
 
     def lift(self) -> None:
         """End it, and take back its cancel, so that those that remain are someone else's."""
-        # A task that the attempt started keeps this object for life, in its copy of the context.
-        self.binds_until = math.inf
+        self._lifted = True
         if self._timer is not None:
             self._timer.cancel()
         if self.struck and self._task is not None:

@@ -1,6 +1,7 @@
 """The two loops, blocking and async. They make attempts and sleep; a `Run` decides."""
 
 import asyncio
+import contextlib
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
@@ -55,6 +56,9 @@ async def drive(
 
 
 def refuse_generator(function: object) -> None:
+    # Other wrappers of a generator may consume it, but @contextmanager's never starts it.
+    if getattr(function, "__globals__", None) is vars(contextlib):
+        function = getattr(function, "__wrapped__", function)
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise TypeError(
             f"{name_of(function)} is a generator, whose errors come after the call has returned; "

@@ -1,6 +1,7 @@
 """Which errors of a shared file system pass by themselves, and which need an operator."""
 
 import errno
+import os
 import re
 
 from aioresilient._retry.chain import chain
@@ -19,6 +20,7 @@ FATAL_ERRNOS = _numbers("ENOSPC EDQUOT EROFS")
 
 # As Python and pyarrow write it, "[Errno 5]", and as Rust does, "(os error 5)".
 _IN_TEXT = r"(?i)\b(?:errno|os error)[ :=]{1,3}([0-9]{1,5})\b"
+_KNOWN_BY_WORDS = TRANSIENT_ERRNOS | FATAL_ERRNOS | {errno.ENOENT}
 
 
 def errnos_of(error: BaseException) -> set[int]:
@@ -27,7 +29,12 @@ def errnos_of(error: BaseException) -> set[int]:
         return set()
     if isinstance(error.errno, int):
         return {error.errno}  # Its text holds a file name, which may say anything.
-    return {int(number) for number in re.findall(_IN_TEXT, str(error))}
+    text = str(error)
+    if numbers := re.findall(_IN_TEXT, text):
+        return set(map(int, numbers))
+    if type(error) is not OSError and type(error).__module__ == "builtins":
+        return set()  # Its class, such as FileNotFoundError, says more than its words.
+    return {number for number in _KNOWN_BY_WORDS if os.strerror(number).lower() in text.lower()}
 
 
 def is_fatal_storage_error(error: BaseException) -> bool:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Awaitable, Callable
 from typing import Protocol, TypeVar
 
-from aioresilient._retry.classify import RetryAfter, server_wait
+from aioresilient._retry.classify import server_wait
 from aioresilient._retry.clock import now
 from aioresilient._retry.decision import LONGEST_ASKED_WAIT, Limit, Standing
 from aioresilient._retry.drivers import drive
@@ -86,7 +86,7 @@ class _ProgressingRun(Run):
             self._progress_at, self._asked = active, 0.0
         self._own, self._shared = own, shared
         allowed = min(self.policy.timeout or math.inf, math.inf if patience is None else patience)
-        asked = failure.seconds if isinstance(failure, RetryAfter) else server_wait(failure)
+        asked = server_wait(failure)
         self._was_asked = bool(asked)
         return Standing(
             failures=self.made - self._made_at_progress,

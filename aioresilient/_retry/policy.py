@@ -103,7 +103,11 @@ class Retry:
         return drive_blocking(Run(self, function, None), function, args, kwargs)
 
     def __iter__(self) -> Iterator[Attempt]:
-        return Attempts(self, None)
+        try:
+            task = current_task()  # A plain `for` around an `await` must obey a cancel too.
+        except RuntimeError:
+            task = None
+        return Attempts(self, task)
 
     def __aiter__(self) -> AsyncIterator[Attempt]:
         return Attempts(self, current_task())

@@ -49,7 +49,6 @@ class Run:
     cancels = 0
     """The task's count of cancels at the start. It is not 0 in clean-up after a cancel, nor, before
     Python 3.13, after a `TaskGroup` has failed. Only a rise means that this call is cancelled."""
-    _outer_limit = math.inf
     _deadline: Deadline | None = None
     _ticket = 0
     _last_error: Exception | None = None
@@ -62,12 +61,16 @@ class Run:
         self._being_handled = sys.exception()
         if task is not None:
             self.cancels = task.cancelling()
-        if (outer := deadline.current.get()) is not None:
-            self._outer_limit = outer.binds_until
 
     @property
     def name(self) -> str:
         return "block" if self._function is None else name_of(self._function)
+
+    @property
+    def _outer_limit(self) -> float:
+        """When the policies around this one end. Read it between attempts, with our own lifted."""
+        outer = deadline.current.get()
+        return math.inf if outer is None else outer.binds_until
 
     def __enter__(self) -> None:
         policy = self.policy
@@ -99,7 +102,7 @@ class Run:
     def _set_deadline(self) -> None:
         own = min(self._time_limit(), now() + (self.policy.attempt_timeout or math.inf))
         if own < math.inf:
-            self._deadline = Deadline(own, self._outer_limit, self._task)
+            self._deadline = Deadline(own, self._task)
 
     def _time_limit(self) -> float:
         return self._started + (self.policy.timeout or math.inf)

@@ -1,0 +1,103 @@
+"""The engine's use of the combinator: limits count only the time without progress."""
+
+import asyncio
+from dataclasses import dataclass, field
+
+import pytest
+
+from aioresilient import RetryAfter, retry
+from aioresilient._retry import call_while_progressing
+from tests.support.scripts import EXACT, Script
+from tests.support.virtual_time import elapsed, on_virtual_time
+
+POLICY = retry(attempts=None, timeout=20, backoff=EXACT)
+
+
+@dataclass
+class Headway:
+    own: int = 0
+    shared: int = 0
+    patience: float | None = None
+    excused: float = 0.0
+    delays: list = field(default_factory=list)
+
+    def waiting(self, event):
+        self.delays.append(event.delay)
+
+
+class ThrottledError(ConnectionError):
+    def __init__(self, seconds):
+        self.retry_after = seconds
+
+
+def advancing(headway, name, script, seconds=0):
+    async def attempt():
+        await asyncio.sleep(seconds)
+        setattr(headway, name, getattr(headway, name) + (seconds or 1))
+        return script()
+
+    return attempt
+
+
+@pytest.mark.parametrize(
+    ("patience", "times"),
+    [(None, [0, 1, 3, 7, 15, 20]), (60, [0, 1, 3, 7, 15, 20]), (5, [0, 1, 3, 5])],
+)
+@on_virtual_time
+async def test_without_progress_the_last_attempt_comes_as_the_time_ends(patience, times):
+    script = Script(ConnectionError)
+    with pytest.raises(ConnectionError, match="no progress within the timeout"):
+        await call_while_progressing(POLICY, script.asynchronously, Headway(patience=patience))
+    assert script.times == times
+
+
+@on_virtual_time
+async def test_own_progress_resets_the_count_the_backoff_and_the_clock():
+    headway, script = Headway(), Script(*[ConnectionError] * 50, "done")
+    attempt = advancing(headway, "own", script, seconds=100)
+    assert await call_while_progressing(retry(attempts=2, timeout=5), attempt, headway) == "done"
+    assert headway.delays == [0] * 50
+
+
+@pytest.mark.parametrize(("name", "seconds", "timeout"), [("shared", 0, 9), ("excused", 100, 20)])
+@on_virtual_time
+async def test_shared_progress_and_queueing_spare_the_clock_not_the_count(name, seconds, timeout):
+    headway, script = Headway(), Script(ConnectionError)
+    attempt = advancing(headway, name, script, seconds)
+    policy = retry(attempts=5, timeout=timeout, backoff=EXACT)
+    with pytest.raises(ConnectionError, match="no attempts are left"):
+        await call_while_progressing(policy, attempt, headway)
+    assert headway.delays == [1, 2, 4, 8]
+
+
+@pytest.mark.parametrize("kind", [ThrottledError, RetryAfter])
+@on_virtual_time
+async def test_a_wait_that_was_asked_for_is_not_lack_of_progress(kind):
+    script = Script(kind(300), kind(300), ConnectionError, "done")
+    assert await call_while_progressing(POLICY, script.asynchronously, Headway()) == "done"
+    assert 604 <= elapsed() <= 606
+
+
+@pytest.mark.parametrize(("asked", "calls"), [(601, 1), (500, 4)])
+@on_virtual_time
+async def test_a_server_cannot_keep_us_waiting_for_ever(asked, calls):
+    script = Script(ThrottledError(asked))
+    with pytest.raises(ThrottledError, match="too long a wait"):
+        await call_while_progressing(POLICY, script.asynchronously, Headway())
+    assert script.calls == calls
+
+
+@on_virtual_time
+async def test_the_users_policy_neither_interrupts_hedges_nor_judges_values():
+    events, script = [], Script(ConnectionError, "done")
+    policy = retry(attempt_timeout=1, hedge_after=1, on_result=bool, on_retry=events.append)
+    assert await call_while_progressing(policy, script.taking(100), Headway()) == "done"
+    assert (script.calls, len(events)) == (2, 1)
+
+
+@on_virtual_time
+async def test_a_permanent_error_is_raised_at_once_despite_progress():
+    headway, script = Headway(), Script(ValueError("fatal"))
+    with pytest.raises(ValueError, match="fatal"):
+        await call_while_progressing(POLICY, advancing(headway, "own", script), headway)
+    assert script.calls == 1
