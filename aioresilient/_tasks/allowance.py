@@ -11,7 +11,8 @@ class Allowance:
         self._queue: deque[tuple[int, asyncio.Future[None]]] = deque()
 
     async def take(self, amount: int = 1) -> None:
-        if not self._queue and amount <= self._free:
+        """Wait for `amount`. One that is above the total gets its turn when nothing is out."""
+        if not self._queue and self._fits(amount):
             self._free -= amount
             return
         turn = asyncio.get_running_loop().create_future()
@@ -27,8 +28,11 @@ class Allowance:
         while self._queue:
             wanted, turn = self._queue[0]
             if not turn.cancelled():
-                if wanted > self._free:
+                if not self._fits(wanted):
                     return
                 self._free -= wanted
                 turn.set_result(None)
             self._queue.popleft()
+
+    def _fits(self, amount: int) -> bool:
+        return min(amount, self.total) <= self._free

@@ -10,7 +10,7 @@ import contextlib
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable
 from typing import Any, TypeVar
 
-from aioresilient._tasks.threads import outwait
+from aioresilient._tasks.threads import outwait, shielded
 
 T = TypeVar("T")
 
@@ -28,16 +28,11 @@ async def together(coroutines: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
     if len(waiting) <= 1:
         return [await coroutine for coroutine in waiting]
     tasks = [asyncio.create_task(coroutine) for coroutine in waiting]
+    results = asyncio.gather(*tasks)
+    results.add_done_callback(asyncio.Future.exception)  # If it goes unread, asyncio logs it.
     try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
-        for task in tasks:
-            if task in done:
-                task.result()
-        return [task.result() for task in tasks]
+        return await shielded(results)
     finally:
-        for task in tasks:
-            if task.done() and not task.cancelled():
-                task.exception()
         await stop(tasks)
 
 

@@ -18,6 +18,8 @@ from aioresilient._tasks.threads import outwait
 T = TypeVar("T")
 
 _EXIT_GRACE = 1.0
+_SIGNAL_POLL = 0.25
+"""A signal that lands in another thread, or just before a wait begins, does not end that wait."""
 
 
 class _Home:
@@ -34,7 +36,7 @@ class _Home:
             if self.loop is None:
                 loop = _new_loop()
                 self.thread = threading.Thread(
-                    target=loop.run_forever, name="aioresilient-loop", daemon=True
+                    target=_serve, args=(loop,), name="aioresilient-loop", daemon=True
                 )
                 self.thread.start()
                 self.loop = loop
@@ -49,6 +51,13 @@ class _Home:
         for work in unfinished:
             work.cancel()
         concurrent.futures.wait([work.ended for work in unfinished], _EXIT_GRACE)
+
+
+def _serve(loop: asyncio.AbstractEventLoop) -> None:
+    while True:
+        # A task that raises one of these hands it to its caller, but also stops the loop.
+        with contextlib.suppress(KeyboardInterrupt, SystemExit):
+            loop.run_forever()
 
 
 def _new_loop() -> asyncio.AbstractEventLoop:
@@ -145,7 +154,11 @@ class Work(Generic[T]):
     def owned_blocking(self, meanwhile: Callable[[], object] | None = None) -> T:
         """Block for the result. Ctrl-C cancels the work; a second one does not wait for it."""
         try:
-            (meanwhile or self.block)()
+            if meanwhile is not None:
+                meanwhile()
+            else:
+                while not self.block(_SIGNAL_POLL):
+                    pass
         except BaseException:
             self.cancel()
             self.block()

@@ -120,7 +120,7 @@ class Workers:
         """
         call = self.start(function, *args)
         try:
-            return await asyncio.shield(call.future)
+            return await shielded(call.future)
         except asyncio.CancelledError:
             if not call.withdraw():
                 with contextlib.suppress(asyncio.CancelledError):
@@ -155,6 +155,12 @@ def _undo_when_done(future: asyncio.Future[T], undo: Callable[[T], object]) -> N
         future.add_done_callback(lambda _: _undo_when_done(future, undo))
     elif future.exception() is None:
         undo(future.result())
+
+
+async def shielded(future: asyncio.Future[T]) -> T:
+    """Like `asyncio.shield`, which in Python 3.14 logs any error that follows a cancel."""
+    await asyncio.wait([future])
+    return future.result()
 
 
 async def outwait(future: asyncio.Future[Any], limit: float | None = STUCK_AFTER) -> None:
