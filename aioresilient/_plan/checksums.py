@@ -67,11 +67,8 @@ def _parse_line(line: str) -> tuple[str, Digest]:
         raise ManifestError(f"{kind} cannot be checked; use SHA-256, SHA-512, SHA-1 or MD5")
     if escaped:
         name = re.sub(r"\\[\\nr]", lambda escape: _ESCAPES[escape[0]], name)
-    elif name != name.strip():
-        raise ManifestError(
-            f"the name {quoted(name)} starts or ends with a space; remove the space, "
-            "or start the line with a backslash if it belongs to the name"
-        )
+    else:
+        name = name.strip(" \t")  # An editor's doing. If not, the file is missed, by name.
     return name.removeprefix("./"), Digest(algorithm, value.lower())
 
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterator, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from aioresilient._plan.digest import HEX_DIGITS, Digest
 from aioresilient._plan.entry import Entry
@@ -104,7 +104,7 @@ def _places(fields: Fields, key: str) -> tuple[str, ...]:
     value = fields.get(key)
     if value is None:
         return ()
-    places = value if isinstance(value, list) else [value]
+    places: list[Any] = value if isinstance(value, list) else [value]
     if not all(isinstance(place, str) and place.strip() for place in places):
         raise ManifestError(f'"{key}" must be a URL or a path in quotes, or a list of them')
     return tuple(map(_tidy_place, places))
