@@ -198,9 +198,10 @@ class _StorageRun(Run):
         return missing.union(*map(errnos_of, links))
 
     def _standing(self, failure: Exception) -> Standing:
-        if self._outer_limit < self._ends_at:
-            return Standing(self.made, self._outer_limit - now(), Limit.OUTER_TIME)
-        return Standing(self.made, self._ends_at - now(), Limit.NO_PROGRESS)
+        outer, left = super()._standing(failure).time_left, self._ends_at - now()
+        if outer < left:
+            return Standing(self.made, outer, Limit.OUTER_TIME)
+        return Standing(self.made, left, Limit.NO_PROGRESS)
 
     def _plan_retry(self, failure: Exception) -> None:
         super()._plan_retry(failure)
