@@ -31,7 +31,13 @@ def clean(output: Output, /, *, folders: tuple[str, ...], cache_dir: str | None)
     named = [*folders, cache_dir] if cache_dir else folders
     for folder in named or [hub_env.cache_dir()]:
         path = os.path.abspath(os.path.expanduser(folder))
-        cleaned = clean_folder(path)
+        try:
+            cleaned = clean_folder(path)
+        except OSError as error:
+            raise DiskError(
+                f"cannot clean {error.filename or path} ({error.strerror}); "
+                "run this as a user who can write there"
+            ) from None
         kept = f"; kept {cleaned.live:,} in use" if cleaned.live else ""
         output.result(
             f"Removed {count(cleaned.files, 'partial file')} and freed {size(cleaned.freed)} "

@@ -47,8 +47,10 @@ def _rate(_context: click.Context, _option: click.Parameter, text: str | None) -
 
     try:
         return parse_rate(text)
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
+    except ValueError:
+        raise click.BadParameter(
+            f"{text!r} will not do; give bytes a second, such as 50M"
+        ) from None
 
 
 def _not_empty(_context: click.Context, _option: click.Parameter, text: str | None) -> object:
