@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from time import monotonic
 from typing import Protocol
 
@@ -13,6 +13,9 @@ _OLD_ENOUGH = 0.2
 """Seconds after which a stream's rate says something."""
 _TRICKLE = 1 / 8
 _TELLING_BYTES = 256 * 1024
+_FIRST_RANGE = 2 << 20
+_SHORTEST_RANGE = 1 << 20
+_LONGEST_RANGE = 32 << 20
 
 
 class Owner(Protocol):
@@ -27,6 +30,7 @@ class Stream:
 
     host: "Host"
     owner: Owner
+    opened_at: float = field(default_factory=monotonic)
     alarm: asyncio.Timeout | None = None
     """Sounded by the pool, to interrupt the wait for the network."""
     silence: float = 0.0
@@ -74,6 +78,9 @@ class Host:
         """Until then, files that have another place go there."""
         self.last_turnover = 0.0
         self._shun_for = 0.0
+        self._wait_share = 0.0
+        """How much of a successful request is spent waiting for the reply to begin."""
+        self._latencies: deque[float] = deque(maxlen=256)
         self._rates: deque[float] = deque(maxlen=16)
 
     @property
@@ -82,7 +89,30 @@ class Host:
 
     def note_answer(self, latency: float) -> None:
         self.latency += (latency - self.latency) / 8 if self.latency else latency
+        self._latencies.append(latency)
         self.answered = True
+
+    def range_length(self, unread: int) -> int:
+        """For a file with so many bytes left.
+
+        The hash can pass only the end of the lowest range, so ranges are a small share of what is
+        left. Within that, they are long enough to dwarf the wait for a reply.
+        """
+        if not self.rate:
+            return _FIRST_RANGE
+        latency, each = min(self._latencies), unread / self.growth.limit
+        shortest, longest = self.rate * 4 * latency, self.rate * max(0.25, 16 * latency)
+        length = min(max(shortest, each / 4), longest, each, _LONGEST_RANGE)
+        return int(max(length, _SHORTEST_RANGE))
+
+    def adapt(self, now: float) -> None:
+        """Move the limit on connections."""
+        wanted = bool(self.queue) and len(self.streams) == self.growth.limit
+        # A latency that has risen means that requests queue somewhere, and more would only add.
+        if wanted and self._wait_share > 0.7 and self.latency < 1.5 * min(self._latencies):
+            self.growth.leap(now, latency=self.latency)
+        else:
+            self.growth.observe(now, self.moved, latency=self.latency, wanted=wanted)
 
     def note_success(self) -> None:
         self._shun_for = self.shunned_until = 0.0
@@ -95,6 +125,9 @@ class Host:
 
     def note_end(self, stream: Stream, now: float) -> None:
         self.last_turnover = now
+        if stream.answered_at and stream.received:
+            share = (stream.answered_at - stream.opened_at) / max(now - stream.opened_at, 1e-6)
+            self._wait_share += (share - self._wait_share) / 8
         if stream.answered_at and (stream.received >= _TELLING_BYTES or stream.dismissed):
             self._rates.append(stream.received / max(now - stream.answered_at, 0.001))
             self.rate = self.rate or self._rates[-1]

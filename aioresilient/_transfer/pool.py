@@ -91,6 +91,15 @@ class Pool:
             if waiter.has_choice and not waiter.turn.done():
                 waiter.turn.set_result(None)
 
+    def range_length(self, host: Host, unread: int) -> int:
+        length = host.range_length(unread)
+        # What is asked for crosses the link at full speed, however slowly it is read.
+        return int(min(length, max(64 * 1024, self.max_rate / 32))) if self.max_rate else length
+
+    @property
+    def spare(self) -> int:
+        return self.ceiling - self._in_use
+
     def take_buffer(self) -> memoryview:
         return self._buffers.pop() if self._buffers else memoryview(bytearray(self.piece))
 
@@ -115,10 +124,7 @@ class Pool:
                 del self._busy[host]
                 continue
             host.inspect(now)
-            full = len(host.streams) >= host.growth.limit
-            host.growth.observe(
-                now, host.moved, latency=host.latency, wanted=full and bool(host.queue)
-            )
+            host.adapt(now)
             if host.queue and now - host.last_turnover > _STARVED_AFTER:
                 self._make_way(host, now)
         self._dispatch(now)
