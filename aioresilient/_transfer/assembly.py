@@ -6,7 +6,6 @@ from aioresilient._plan.entry import Entry
 from aioresilient._plan.scheduler import ENDLESS, Scheduler
 from aioresilient._sources.base import Reply, SourceChanged, Span
 from aioresilient._store.claim import SMALL
-from aioresilient._transfer.place import Place
 from aioresilient._transfer.sinks import DiskSink, Sink
 from aioresilient._transfer.tracker import Tally
 
@@ -42,9 +41,11 @@ class Assembly:
         self.known_version = known_version
         """That of the file that the destination holds already."""
         self.unchanged = False
-        self.on_change: Callable[[], None] = lambda: None
+        self.following = False
+        """A stream of the whole file is open."""
+        self.held = 0
         self._open_sink = open_sink
-        self._held = 0
+        self._sized_by: str | None = None
         self._passed = 0
         self._tail = b""
         self._tail_end = 0
@@ -62,8 +63,8 @@ class Assembly:
         if self.entry.digest is None and spans == [(0, size)]:
             spans = [(0, spans[0][1] - 1)]  # So that the source is asked if it is still current.
         self.scheduler.skip(spans)
-        self._held = sum(end - start for start, end in spans)
-        self.tally.done = max(self.tally.done, self._held)
+        self.held = sum(end - start for start, end in spans)
+        self.tally.done = max(self.tally.done, self.held)
 
     def set_size(self, size: int) -> None:
         self.size = self.tally.size = size
@@ -79,29 +80,38 @@ class Assembly:
         return self.entry.digest is not None or self.version is not None
 
     @property
+    def resumable(self) -> bool:
+        """Whether a stream may be ended early, for another to go on from there."""
+        return self.entry.split and self.identified
+
+    @property
     def divisible(self) -> bool:
-        in_order = not isinstance(self.sink, DiskSink) or self.size is None
-        return self.entry.split and self.identified and not in_order
+        return self.size is not None and isinstance(self.sink, DiskSink) and self.resumable
 
     @property
     def asks_for_whole(self) -> bool:
         small = self.size is not None and self.size <= SMALL
-        return self.known_version is None and (small or not self.entry.split)
+        return self.known_version is None and (small or not self.entry.split or self._is_opaque)
+
+    @property
+    def _is_opaque(self) -> bool:
+        """Its source has answered, and told neither a size nor a version."""
+        return self.size is None and self.sink is not None and not self.identified
 
     def lease_length(self, usual: int) -> int:
         if self.known_version is not None:
             return 1
         if self._part is not None:
             return ENDLESS
-        if self.size is None and not self.entry.split:
+        if self.size is None and self.asks_for_whole:
             return 1 << 40  # More than any file, and not too much for a server to parse.
         if self.size is None or (self.sink is None and not self.asks_for_whole):
             return max(usual, SMALL)
         return usual if self.divisible else ENDLESS
 
-    async def accept(self, reply: Reply, place: Place) -> bool:
+    async def accept(self, reply: Reply, name: str) -> bool:
         """Check a reply against what is known, and learn from it. False if nothing is needed."""
-        self._check(reply, place.reader.name)
+        self._check(reply, name)
         if self.entry.digest is None and self.version is None and self.sink is None:
             self.version = reply.version
         known, self.known_version = self.known_version, None
@@ -111,6 +121,7 @@ class Assembly:
             return False
         if self.size is None and reply.size is not None:
             self.set_size(reply.size)
+            self._sized_by = name
         if self.sink is None:
             await self.open_sink()
         return True
@@ -122,10 +133,15 @@ class Assembly:
             raise Stop from error
 
     def _check(self, reply: Reply, name: str) -> None:
-        changed = self.version is not None and reply.version not in (None, self.version)
-        if None not in (self.size, reply.size) and reply.size != self.size:
+        changed = self.version not in (None, reply.version)
+        if reply.size is not None and self.size is None:
+            changed |= reply.size < self.held
+        elif reply.size is not None and reply.size != self.size:
+            has = f"{name} has {reply.size:,} bytes"
             if self.entry.size is not None:
-                raise WrongSize(f"{name} has {reply.size:,} bytes and not {self.size:,}")
+                raise WrongSize(f"{has} and not {self.size:,}")
+            if self._sized_by not in (None, name):
+                raise SourceChanged(f"{has}, but {self._sized_by} has {self.size:,}")
             changed = True
         if changed:
             raise SourceChanged(f"{name} changed while it was being read")
@@ -134,11 +150,11 @@ class Assembly:
         assert self.sink is not None
         try:
             await self.sink.write(data, offset)
-        except OSError as error:
+        except Exception as error:
             raise Stop from error
-        self._held += len(data)
+        self.held += len(data)
         self.tally.moved += len(data)
-        self.tally.done = max(self.tally.done, self._held)
+        self.tally.done = max(self.tally.done, self.held)
         if not self.identified:
             self._tail = (self._tail + data[-OVERLAP:])[-OVERLAP:]
             self._tail_end = offset + len(data)

@@ -5,6 +5,7 @@ import math
 from collections.abc import Awaitable, Callable
 from time import monotonic
 from typing import TypeVar
+from weakref import WeakKeyDictionary
 
 from aioresilient._plan.paths import printable
 from aioresilient._retry import RetryEvent, call_while_progressing, is_transient
@@ -13,37 +14,42 @@ from aioresilient._sources.base import Hiccup
 from aioresilient._transfer.host import Host, Owner, Stream
 from aioresilient._transfer.kit import Kit, logger
 from aioresilient._transfer.tracker import Tally
-from aioresilient.errors import CircuitOpenError, UnavailableError
+from aioresilient.errors import CircuitOpenError, NotFoundError, TransferError, UnavailableError
 
 T = TypeVar("T")
 
-_LONGEST_SILENCE = 60.0
+LONGEST_SILENCE = 60.0
+_WARN_EVERY = 30.0
+_warned_until: WeakKeyDictionary[Host, float] = WeakKeyDictionary()
 
 
 class Effort:
     """One run of attempts. It is the combinator's `Headway`."""
 
-    def __init__(self, kit: Kit, tally: Tally, host: Host, *, limit: float | None = None) -> None:
+    def __init__(
+        self, kit: Kit, tally: Tally, hosts: list[Host], *, limit: float | None = None
+    ) -> None:
         self.own = 0
         self.excused = 0.0
-        self.host = host
-        self.has_failed = False
+        self.hosts = hosts
+        self._urgent = False
         self._kit = kit
         self._tally = tally
-        self._limit = limit
+        self._limit = limit or math.inf
 
     @property
     def shared(self) -> int:
         return self._tally.moved
 
     @property
-    def patience(self) -> float | None:
-        if self._kit.has_answered(self.host):
-            return self._limit
-        return min(self._kit.settings.first_answer, self._limit or math.inf)
+    def patience(self) -> float:
+        return self._limit if self._answered else min(self._kit.settings.first_answer, self._limit)
+
+    @property
+    def _answered(self) -> bool:
+        return any(map(self._kit.has_answered, self.hosts))
 
     def waiting(self, event: RetryEvent) -> None:
-        self._tally.retries += 1
         if event.delay and not self._tally.waiting:
             self._tally.wait(f"waiting to try again: {describe(event.error)}", event.delay)
 
@@ -52,62 +58,86 @@ class Effort:
             return await call_while_progressing(self._kit.settings.policy, attempt, self)
         except Exception as error:
             if is_transient(error) or isinstance(error, CircuitOpenError):
-                raise self._giving_up(error, name) from error
+                raise self.giving_up(error, name) from error
             raise
 
-    def _giving_up(self, error: Exception, name: str) -> UnavailableError:
+    def asks_too_much(self, error: Exception) -> bool:
+        return _asked(error) > min(self._limit, LONGEST_ASKED_WAIT)
+
+    def giving_up(self, error: Exception, name: str) -> UnavailableError:
         advice = "run again later, which resumes"
-        if isinstance(error, Hiccup) and (error.retry_after or 0) > LONGEST_ASKED_WAIT:
-            advice = f"the server asks for a wait of {error.retry_after:,.0f} s, so run again then"
-        elif not self._kit.has_answered(self.host):
+        if self.asks_too_much(error):
+            advice = f"it asks for a wait of {_asked(error):,.0f} s, so run again then"
+        elif not self._answered:
             advice = "it never answered, so check the address, the network and any proxy"
         reason = describe(error)
-        return UnavailableError(
-            f"gave up because {reason}; {advice}"
-            if name in reason
-            else f"gave up on {name} because {reason}; {advice}"
-        )
+        if reason.startswith(f"{name} "):
+            reason = f", which{reason.removeprefix(name)}"
+        else:
+            reason = f" ({reason.removeprefix(f'{name}: ')})"
+        return UnavailableError(f"gave up on {name}{reason}; {advice}")
 
     async def slot(self, host: Host, owner: Owner, *, has_choice: bool = False) -> Stream | None:
-        """Queue for the host. That is no lack of progress, unless the whole pool stands still."""
-        pool, since, self.host = self._kit.pool, monotonic(), host
-        moved = pool.moved
+        """Queue for the host. That is no lack of progress, unless the whole pool stands still.
+
+        With a choice, the wait ends in None when the host fails another request.
+        """
+        pool, since = self._kit.pool, monotonic()
+        moved, urgent, self._urgent = pool.moved, self._urgent, False
         if host.paused_until > since:
             self._tell_of_pause(host)
-        stream = await pool.acquire(host, owner, urgent=self.has_failed, has_choice=has_choice)
+        stream = await pool.acquire(host, owner, urgent=urgent, has_choice=has_choice)
         if pool.moved != moved or host.paused_until > since:
             self.excused += monotonic() - since
         return stream
 
-    def silence(self, endured: float) -> float:
+    def silence(self, host: Host, endured: float) -> float:
         """How long to wait for a byte, after a wait of `endured` seconds has failed."""
         settings = self._kit.settings
-        wait = max(settings.silence, min(max(2 * endured, 3 * self.host.latency), _LONGEST_SILENCE))
-        if endured and not self._kit.has_answered(self.host):
-            wait = max(wait, settings.first_answer - endured)
+        wait = max(2 * endured, 3 * host.latency)
+        if endured:  # One last try that fills the time is better than one that overruns it.
+            left = self.patience - endured
+            wait = min(wait, left) if self._answered or left == math.inf else left
+        wait = max(settings.silence, min(wait, LONGEST_SILENCE))
         policy = settings.policy
         return min(policy.attempt_timeout or wait, policy.timeout or math.inf)
 
-    def note_failure(self, error: Exception) -> None:
+    def note_failure(self, host: Host, error: Exception) -> None:
         """Tell the pool what a failure says about the host."""
-        host, now = self.host, monotonic()
-        self.has_failed = True
+        now = monotonic()
+        self._urgent = True
+        self._tally.retries += 1
         host.note_failure()
-        if not isinstance(error, Hiccup):
-            return
-        if error.pushback:
+        if isinstance(error, Hiccup) and error.pushback:
             host.answered = True
             host.growth.push_back(now, len(host.streams) + 1)
-        if error.retry_after and error.retry_after <= LONGEST_ASKED_WAIT:
-            if host.paused_until <= now:
-                logger.warning("%s asks for a pause of %.0f s", host.name, error.retry_after)
-            self._kit.pool.pause(host, error.retry_after)
+        pause = _asked(error) if _asked(error) <= LONGEST_ASKED_WAIT else 0.0
+        if pause and host.paused_until <= now:
+            logger.warning("%s asks for a pause of %.0f s", host.name, pause)
+        # Even a pause of no length sends those who queue for it, and have a choice, elsewhere.
+        self._kit.pool.pause(host, pause)
+        if pause:
             self._tell_of_pause(host)
 
     def _tell_of_pause(self, host: Host) -> None:
         self._tally.wait(
             f"waiting out a rate limit of {host.name}", host.paused_until - monotonic()
         )
+
+
+def _asked(error: Exception) -> float:
+    return (isinstance(error, Hiccup) and error.retry_after) or 0.0
+
+
+def tell_of_leaving(host: Host, path: str, reason: Exception) -> None:
+    """A host that fails thousands of files is worth a warning now and then, not one for each."""
+    news = not isinstance(reason, NotFoundError)
+    if news and isinstance(reason, TransferError):
+        host.note_failure()
+        if news := monotonic() >= _warned_until.get(host, 0.0):
+            _warned_until[host] = monotonic() + _WARN_EVERY
+    log = logger.warning if news else logger.info
+    log("Trying another place for %s: %s", printable(path), reason)
 
 
 def describe(error: BaseException) -> str:
@@ -120,33 +150,34 @@ class Errand:
     streams = 0
 
     def __init__(self, kit: Kit, tally: Tally, host: str, *, limit: float | None = None) -> None:
-        self.effort = Effort(kit, tally, kit.pool.host(host), limit=limit)
+        self._host = kit.pool.host(host)
+        self._effort = Effort(kit, tally, [self._host], limit=limit)
         self._kit = kit
         self._endured = 0.0
 
     async def run(self, request: Callable[[float], Awaitable[T]], name: str) -> T:
         """`request` makes one try, and is told for how long to bear silence."""
+        effort, host = self._effort, self._host
 
         async def attempt() -> T:
-            effort = self.effort
-            stream = await effort.slot(effort.host, self)
+            stream = await effort.slot(host, self)
             assert stream is not None
-            silence, since = effort.silence(self._endured), monotonic()
+            silence, since = effort.silence(host, self._endured), monotonic()
             try:
                 result = await request(silence)
             except Exception as error:
                 if is_transient(error):
-                    effort.note_failure(error)
-                    if monotonic() - since >= 0.9 * silence:
-                        self._endured = silence
+                    effort.note_failure(host, error)
+                    if (waited := monotonic() - since) >= 0.9 * silence:
+                        self._endured = waited
                 raise
             finally:
                 self._kit.pool.release(stream)
-            effort.host.answered = True
-            effort.host.note_success()
+            host.answered = True
+            host.note_success()
             return result
 
-        return await self.effort.run(attempt, name)
+        return await effort.run(attempt, name)
 
 
 async def while_heard(

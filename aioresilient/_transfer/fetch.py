@@ -1,24 +1,30 @@
 """Filling one assembly from its places, with as many streams as the pool will give.
 
 A worker reads one range after another. Whenever one gets a slot and bytes are left, it recruits the
-next, so a file has one worker in each queue at most. Of the workers that fail together, one backs
-off and the others leave: a host that is down sees one retry a file, not one a connection.
+next, so a file has one worker in each queue at most.
+
+Workers never wait after a failure: they bench the place, and go to another or leave. A benched
+place is tried again only once the file has grown, so without progress all workers soon have left.
+That ends one attempt of the combinator, which alone backs off and gives up. A host that is down
+thus sees one retry a file, not one a connection.
 """
 
 import asyncio
 from time import monotonic
 
+from aioresilient._plan.paths import printable
 from aioresilient._plan.scheduler import Lease
 from aioresilient._retry import is_transient
 from aioresilient._sources.base import SourceChanged
 from aioresilient._store.claim import SMALL
 from aioresilient._tasks.crew import Bell, stop
 from aioresilient._transfer.assembly import Assembly, Stop, WrongSize
-from aioresilient._transfer.effort import Effort, describe
-from aioresilient._transfer.kit import Kit, logger
+from aioresilient._transfer.effort import Effort, tell_of_leaving
+from aioresilient._transfer.host import Stream
+from aioresilient._transfer.kit import Kit
 from aioresilient._transfer.place import Place, choose
 from aioresilient._transfer.reading import Reading
-from aioresilient.errors import NotFoundError, TransferError
+from aioresilient.errors import NotFoundError, TransferError, UnavailableError
 
 _FIRST_RANGE = 2 << 20
 _SHORTEST_RANGE = 1 << 20
@@ -26,6 +32,8 @@ _LONGEST_RANGE = 32 << 20
 
 
 class Fetch:
+    """`patience` is for a caller that has somewhere else to go: no wait is much longer."""
+
     def __init__(
         self, kit: Kit, file: Assembly, places: list[Place], *, patience: float | None = None
     ) -> None:
@@ -34,31 +42,25 @@ class Fetch:
         self._file = file
         self._places = list(places)
         self._patience = patience
+        self._effort = Effort(kit, file.tally, [place.host for place in places], limit=patience)
         self._workers: set[asyncio.Task[None]] = set()
         self._starting = False
-        self._resting: Effort | None = None
         self._refusal: Exception | None = None
         self._error: BaseException | None = None
         self._changed: Bell | None = None
 
     async def run(self) -> None:
-        file, pool = self._file, self._kit.pool
-        if file.size is not None and file.size <= SMALL:
-            await self._work()
-        else:
-            self._changed = Bell()
-            file.on_change = self._recruit
-            pool.watchers.add(self._look_for_work)
+        while not self._is_over:
+            places = self._places
+            name = places[0].reader.name if len(places) == 1 else printable(self._file.entry.path)
             try:
-                while not self._is_over:
-                    if not self._workers:
-                        self._start_worker()
-                    await self._changed.wait()
-            finally:
-                file.on_change = lambda: None
-                self._changed = None
-                pool.watchers.discard(self._look_for_work)
-                await stop(list(self._workers))
+                await self._effort.run(self._transfer, name)
+            except UnavailableError:
+                now = monotonic()
+                paused = [place for place in self._places if place.host.paused_until > now]
+                if len(paused) in (0, len(self._places)):
+                    raise
+                self._keep(paused)  # They have not been asked meanwhile, so their turn is to come.
         if self._error is not None:
             raise self._error
 
@@ -73,27 +75,32 @@ class Fetch:
         # A lease's last bytes count as read while their write is still under way.
         return self._error is not None or (file.complete and not file.scheduler.has_leases)
 
-    def _look_for_work(self) -> None:
-        if self._resting is None:
-            self._recruit()
+    async def _transfer(self) -> None:
+        """One attempt. Errors that no retry would help are kept from the combinator."""
+        for place in self._places:
+            place.unbench()
+        size = self._file.size
+        await (self._work() if size is not None and size <= SMALL else self._lead_workers())
+        if not self._is_over:
+            failed = ((p.host.paused_until, p.failure) for p in self._places if p.failure)
+            raise min(failed, key=lambda pair: pair[0])[1]
+
+    async def _lead_workers(self) -> None:
+        watchers, self._changed = self._kit.pool.watchers, Bell()
+        watchers.add(self._recruit)
+        self._start_worker()
+        try:
+            while self._workers and not self._is_over:
+                await self._changed.wait()
+        finally:
+            self._changed = None
+            watchers.discard(self._recruit)
+            await stop(list(self._workers))
 
     def _recruit(self) -> None:
-        if self._changed is not None and not self._starting and self._file.divisible:
-            place = choose(self._places)
-            if (not place.failures or self._is_due_a_probe(place)) and self._may_use(place):
-                self._start_worker()
-
-    def _is_due_a_probe(self, place: Place) -> bool:
-        """A mirror that has failed is tried again now and then, while the others work."""
-        return self._resting is None and not place.streams and monotonic() >= place.shunned_until
-
-    def _may_use(self, place: Place) -> bool:
-        file = self._file
-        if self._is_over or not place.takes_more:
-            return False
-        if not file.divisible:
-            return not any(other.streams or other.queued for other in self._places)
-        return file.scheduler.has_work(monotonic(), place.host.pace if place.ranged else None)
+        wanted = self._changed is not None and not self._starting and self._file.divisible
+        if wanted and self._next_place():
+            self._start_worker()
 
     def _start_worker(self) -> None:
         self._starting = True
@@ -106,79 +113,73 @@ class Fetch:
         if self._changed is not None:
             self._changed.ring()
 
+    def _next_place(self) -> Place | None:
+        """Where there is work for one more worker."""
+        file = self._file
+        place = None if self._is_over else choose(self._places, file.held)
+        if place is None or not place.takes_more or (file.following and place.ranged is False):
+            return None
+        pace = place.host.pace if place.ranged and file.divisible else None
+        return place if file.scheduler.has_work(monotonic(), pace) else None
+
+    def _has_ranges(self) -> bool:
+        """Whether bytes could be had without reading past others."""
+        place = choose(self._places, self._file.held)
+        return place is not None and place.ranged is not False
+
     async def _work(self) -> None:
         self._starting = False
-        try:
-            while not self._is_over and await self._read_range():
-                pass
-        except Exception as error:
-            self.fail(error)
+        while place := self._next_place():
+            try:
+                await self._read_from(place)
+            except Stop as stopped:
+                self.fail(stopped.__cause__ or stopped)
+            except (TransferError, WrongSize) as refusal:
+                self._drop(place, refusal)
+            except Exception as error:
+                if isinstance(error, SourceChanged) or not is_transient(error):
+                    self.fail(error)
+                else:
+                    self._note_failure(place, error)
 
-    async def _read_range(self) -> bool:
-        """Say whether this worker should go on."""
-        first = self._places[0]
-        effort = Effort(self._kit, self._file.tally, first.host, limit=self._patience)
-
-        async def transfer() -> bool:
-            return await self._attempt(effort)
-
-        try:
-            return await effort.run(transfer, first.reader.name)
-        finally:
-            if self._resting is effort:
-                self._resting = None
-
-    async def _attempt(self, effort: Effort) -> bool:
-        place = choose(self._places)
-        if not self._may_use(place):
-            return False
-        try:
-            return await self._read_from(place, effort)
-        except Stop as stopped:
-            self.fail(stopped.__cause__ or stopped)
-        except SourceChanged as change:
-            self.fail(change)
-        except (TransferError, WrongSize) as refusal:
-            self._drop(place, refusal)
-        except Exception as error:
-            if not is_transient(error):
-                self.fail(error)
-            elif self._should_back_off(place, effort, error):
-                raise
-            else:
-                self._file.tally.retries += 1
-                return self._resting in (None, effort)
-        return True
-
-    async def _read_from(self, place: Place, effort: Effort) -> bool:
+    async def _read_from(self, place: Place) -> None:
+        file, effort = self._file, self._effort
+        has_choice = len(self._places) > 1 or (self._patience is not None and not file.held)
+        if self._patience is not None and place.host.paused_until > monotonic() + self._patience:
+            raise UnavailableError(f"{place.host.name} asks for a pause")
         place.queued += 1
         try:
-            stream = await effort.slot(place.host, self, has_choice=len(self._places) > 1)
+            stream = await effort.slot(place.host, self, has_choice=has_choice)
         finally:
             place.queued -= 1
-        if stream is None:
-            return True
+        if stream is not None:
+            await self._read_on(stream, place)
+        elif self._patience is not None:
+            raise UnavailableError(f"{place.host.name} is failing for other files")
+
+    async def _read_on(self, stream: Stream, place: Place) -> None:
+        file, effort = self._file, self._effort
         place.streams += 1
         try:
-            lease = self._lease(place) if place in self._places else None
-            if lease is None:
-                return place not in self._places
-            reading = Reading(self._kit.pool, self._file, place, stream, lease)
-            self._recruit()
-            try:
-                await reading.run(effort.silence(place.endured))
-            finally:
-                effort.own += reading.gained
-            return True
+            if place in self._places and (lease := self._lease(place)):
+                if place.failure is not None:
+                    place.bench(file.held)  # One request at a time, until one has delivered.
+                reading = Reading(
+                    self._kit.pool, file, place, stream, lease, self._recruit, self._has_ranges
+                )
+                self._recruit()
+                try:
+                    await reading.run(effort.silence(place.host, place.endured))
+                finally:
+                    effort.own += reading.gained
+                place.unbench()
         finally:
             place.streams -= 1
             self._kit.pool.release(stream)
-            if self._changed is not None and self._is_over:
-                self._changed.ring()
 
     def _lease(self, place: Place) -> Lease | None:
         file, pace = self._file, place.host.pace
-        if place.following:
+        if file.following and place.ranged is False:
             return None
         lease = file.scheduler.take(file.lease_length(self._range_length(place)))
         if lease is None and pace is not None and place.ranged:
@@ -196,15 +197,14 @@ class Fetch:
         # What is asked for crosses the link at full speed, however slowly it is read.
         return int(min(length, max(64 * 1024, max_rate / 32)) if max_rate else length)
 
-    def _should_back_off(self, place: Place, effort: Effort, error: Exception) -> bool:
-        effort.note_failure(error)
-        place.note_failure()
-        if any(other.healthy for other in self._places):
-            logger.info("Leaving %s for another place: %s", place.reader.name, describe(error))
-            return False
-        if self._resting is None:
-            self._resting = effort
-        return self._resting is effort
+    def _note_failure(self, place: Place, error: Exception) -> None:
+        self._effort.note_failure(place.host, error)
+        place.failure = error
+        place.bench(self._file.held)
+        if self.streams:  # The file does not depend on it, so it earns no longer wait.
+            place.endured = 0.0
+        if self._effort.asks_too_much(error):
+            self._drop(place, self._effort.giving_up(error, place.reader.name))
 
     def _drop(self, place: Place, refusal: Exception) -> None:
         """Go on without a place. If none is left, the most telling refusal ends the fetch."""
@@ -214,7 +214,10 @@ class Fetch:
             self._refusal = refusal
         if len(self._places) == 1:
             self.fail(self._refusal)
-            return
-        self._places.remove(place)
-        log = logger.info if isinstance(refusal, NotFoundError) else logger.warning
-        log("Going on without one place for %s: %s", self._file.entry.path, refusal)
+        else:
+            tell_of_leaving(place.host, self._file.entry.path, refusal)
+            self._keep([other for other in self._places if other is not place])
+
+    def _keep(self, places: list[Place]) -> None:
+        self._places = places
+        self._effort.hosts = [place.host for place in places]

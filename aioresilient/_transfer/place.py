@@ -8,6 +8,9 @@ from aioresilient._plan.ranges import RangeSet
 from aioresilient._sources.base import Reader
 from aioresilient._transfer.host import Host
 
+_FIRST_BENCH = 0.25
+_LONGEST_BENCH = 30.0
+
 
 @dataclass(slots=True, eq=False)
 class Place:
@@ -19,48 +22,58 @@ class Place:
     first_byte: float = 0.0
     """The least time to allow it for a reply."""
     ranged: bool | None = None
-    """None until it has answered."""
+    """None until it has answered, and while its answers disagree."""
     misses: int = 0
     """Ranged replies in a row that lacked the first byte asked for."""
     streams: int = 0
     queued: int = 0
-    following: bool = False
-    """A stream of the whole file is open."""
-    failures: int = 0
-    """In a row."""
+    failure: Exception | None = None
+    """The latest, until it delivers again."""
     endured: float = 0.0
     """The longest silence that has ended a stream since the last progress."""
-    shunned_until: float = 0.0
     spans: RangeSet = field(default_factory=RangeSet)
     """The bytes that came from here."""
+    _benched_at: int = -1
+    _benched_until: float = 0.0
+    _bench_for: float = 0.0
 
     @property
     def takes_more(self) -> bool:
         """Only a place that has honoured a range is asked for several at once."""
         return not self.queued and (not self.streams or bool(self.ranged))
 
-    @property
-    def healthy(self) -> bool:
-        return not self.failures and monotonic() >= self.host.paused_until
+    def bench(self, held: int) -> None:
+        """Leave it alone for a while, and until the file holds more than `held` bytes."""
+        self._benched_at, now = held, monotonic()
+        if now >= self._benched_until:  # Streams that fail together count once.
+            self._bench_for = min(_LONGEST_BENCH, 2 * self._bench_for or _FIRST_BENCH)
+            self._benched_until = now + self._bench_for
 
-    def note_failure(self) -> None:
-        now = monotonic()
-        self.failures += 1
-        self.shunned_until = now + min(30.0, 2.0 ** min(self.failures - 2, 5))
+    def unbench(self) -> None:
+        self._benched_at, self._benched_until = -1, 0.0
+
+    def is_benched(self, held: int, now: float) -> bool:
+        return held <= self._benched_at or now < self._benched_until
+
+    def note_success(self) -> None:
+        self.failure, self._bench_for = None, 0.0
+        self.unbench()
+        self.host.note_success()
 
 
-def choose(places: Sequence[Place]) -> Place:
-    """The place that should bring the next range soonest."""
-    if len(places) == 1:
-        return places[0]
+def choose(places: Sequence[Place], held: int) -> Place | None:
+    """The place that should bring the next range soonest, unless all are benched."""
     now = monotonic()
+    if len(places) == 1:
+        return None if places[0].is_benched(held, now) else places[0]
+    # A pause is waited out only if all have one, and then the shortest.
+    soonest = max(now, min(place.host.paused_until for place in places))
     best_rate = max(place.host.rate or 1.0 for place in places)
 
-    def rank(place: Place) -> tuple[bool, bool, int, bool, bool, float]:
+    def rank(place: Place) -> tuple[bool, bool, bool, float]:
         host = place.host
-        shunned = now < max(place.shunned_until, host.shunned_until)
         load = (len(host.streams) + len(host.queue) + 1) / (host.rate or best_rate)
-        paused, whole = now < host.paused_until, place.ranged is False
-        return paused, shunned, place.failures * shunned, whole, not place.takes_more, load
+        return now < host.shunned_until, place.ranged is False, not place.takes_more, load
 
-    return min(places, key=rank)
+    ready = (p for p in places if p.host.paused_until <= soonest and not p.is_benched(held, now))
+    return min(ready, key=rank, default=None)

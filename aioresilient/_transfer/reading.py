@@ -1,11 +1,13 @@
 """One request's part in a fetch: ask, believe what the reply says of itself, and pass bytes on."""
 
 import asyncio
+from collections.abc import Callable
 from time import monotonic
 
 from aioresilient._plan.scheduler import Lease
 from aioresilient._sources.base import Hiccup, Reply, SourceChanged, Span
 from aioresilient._transfer.assembly import OVERLAP, Assembly, WrongSize
+from aioresilient._transfer.effort import LONGEST_SILENCE
 from aioresilient._transfer.host import Stream
 from aioresilient._transfer.place import Place
 from aioresilient._transfer.pool import Pool
@@ -17,8 +19,17 @@ class Reading:
     """It holds one lease at a time, and gives back what it has not read."""
 
     def __init__(
-        self, pool: Pool, file: Assembly, place: Place, stream: Stream, lease: Lease
+        self,
+        pool: Pool,
+        file: Assembly,
+        place: Place,
+        stream: Stream,
+        lease: Lease,
+        recruit: Callable[[], None],
+        has_ranges: Callable[[], bool],
     ) -> None:
+        self._recruit = recruit
+        self._has_ranges = has_ranges
         self._pool = pool
         self._file = file
         self._place = place
@@ -27,6 +38,8 @@ class Reading:
         self._position = 0
         """Where in the file the reply's next byte belongs."""
         self._buffer = memoryview(b"")
+        self._whole = False
+        """The reply is the whole file, whatever was asked for."""
         self.gained = 0
 
     async def run(self, silence: float) -> None:
@@ -39,8 +52,8 @@ class Reading:
             if not stream.alarm.expired():
                 raise
             if not stream.dismissed:
-                place.endured = max(place.endured, silence)
-                quiet = f"{place.reader.name} was silent for {stream.silence:.0f} s"
+                place.endured = max(place.endured, stream.silence)
+                quiet = f"{place.reader.name} was silent for {stream.silence:.2g} s"
                 raise Hiccup(quiet) from None
         finally:
             stream.alarm = None
@@ -63,7 +76,7 @@ class Reading:
             place.host.note_answer(stream.answered_at - stream.listening_since)
             stream.silence, stream.listening_since = silence, None
             if await self._accept(reply, span, lease):
-                await self._drain(reply, span)
+                await self._drain(reply)
         finally:
             reply.close()
 
@@ -80,31 +93,36 @@ class Reading:
         if reply.offset > lease.position:
             place.misses += 1
             raise Hiccup(f"{place.reader.name} sent another range than was asked for")
-        if not await file.accept(reply, place):
+        first = file.sink is None
+        if not await file.accept(reply, place.reader.name):
             return False
         if span is not None or place.misses >= _MISSES_ALLOWED:
-            place.ranged = ranged
-        if ranged and file.divisible:
+            # One whole reply from a place that had ranges may be a cache's miss, so ask again.
+            place.ranged = None if place.ranged and not ranged else ranged
+        if first and ranged and not file.identified and file.scheduler.free_bytes:
+            return False  # Only a single reply is surely of a single version, so ask for it all.
+        self._whole = not ranged
+        self._stream.replaceable = file.resumable and place.ranged is not False
+        if file.divisible:
             lease.since = monotonic()
-            self._stream.replaceable = True
-            file.on_change()
-        return ranged or not place.following
+            self._recruit()
+        return ranged or not file.following
 
-    async def _drain(self, reply: Reply, span: Span | None) -> None:
-        place, whole = self._place, span is None or not reply.ranged
+    async def _drain(self, reply: Reply) -> None:
+        file, whole = self._file, self._whole
         self._position = reply.offset
         self._buffer = self._pool.take_buffer()
-        place.following |= whole
+        file.following |= whole
         try:
             ended = await self._read_lease(reply)
-            while whole and not ended and self._lease_next():
+            while whole and not ended and not self._stream.dismissed and self._lease_next():
                 ended = await self._read_lease(reply)
             if ended:
-                self._note_end(whole)
+                self._note_end()
             elif whole and reply.size is None:
                 await self._check_end(reply)
         finally:
-            place.following &= not whole
+            file.following &= not whole
         self._pool.return_buffer(self._buffer)
 
     async def _check_end(self, reply: Reply) -> None:
@@ -119,6 +137,7 @@ class Reading:
         if following is not None:
             self._give_back()
             self._lease = following
+            following.since = monotonic() if self._file.divisible else None
         return following is not None
 
     async def _read_lease(self, reply: Reply) -> bool:
@@ -135,11 +154,16 @@ class Reading:
                 self._pass_over(self._buffer[:repeated], start)
             if new := self._buffer[repeated : min(count, lease.end - start)]:
                 await self._deliver(new, lease)
+            elif self._whole and self._has_ranges():
+                self._stream.dismissed = True
         return False
 
     async def _read(self, reply: Reply, most: int) -> int:
         stream, pool = self._stream, self._pool
-        stream.listening_since = monotonic()
+        stream.listening_since = now = monotonic()
+        if self._place.ranged is False and stream.answered_at:
+            # To replace it would cost all the time that it has run, so wait as long for it.
+            stream.silence = max(stream.silence, min(now - stream.answered_at, LONGEST_SILENCE))
         count = await reply.readinto(self._buffer[:most])
         stream.listening_since = None
         stream.received += count
@@ -162,21 +186,20 @@ class Reading:
         except BaseException:
             lease.position = offset
             raise
-        place, first = self._place, offset == lease.start
         self.gained += len(data)
-        if first and self._stream.replaceable:
-            place.misses, place.endured = 0, 0.0
-        if first:
-            place.failures = 0
-            place.host.note_success()
-            self._file.on_change()
+        if offset == lease.start:
+            place = self._place
+            if not self._whole:
+                place.misses, place.endured = 0, 0.0
+            place.note_success()
+            self._recruit()
 
-    def _note_end(self, whole: bool) -> None:
+    def _note_end(self) -> None:
         """The reply has ended before the lease. A range may; the next request gets the rest."""
-        file, lease, name = self._file, self._lease, self._place.reader.name
+        file, lease, whole = self._file, self._lease, self._whole
         assert lease is not None
         if whole and file.size is None and self._position >= lease.position:
             file.set_size(self._position)
         elif whole or lease.position == lease.start:
             self._place.misses += not whole
-            raise Hiccup(f"{name} ended early, at byte {self._position:,}")
+            raise Hiccup(f"{self._place.reader.name} ended early, at byte {self._position:,}")

@@ -18,6 +18,7 @@ from aioresilient._store.layout import Content, identity_of
 from aioresilient._store.partial import Partial
 from aioresilient._transfer.assembly import Assembly, Stop, WrongSize
 from aioresilient._transfer.context import Context
+from aioresilient._transfer.effort import tell_of_leaving
 from aioresilient._transfer.fetch import Fetch
 from aioresilient._transfer.kit import chores, logger
 from aioresilient._transfer.place import Place
@@ -58,8 +59,21 @@ class Rounds:
         self._fetch: Fetch | None = None
         self._suspects: list[tuple[str, RangeSet, bytes]] = []
         """Who gave which bytes to a file that came out wrong, and their hash."""
+        self._unfinished: dict[str, Assembly] = {}
+        """What each place had given when it was left for another, in case that fails too."""
 
     async def run(self, nearby: Sequence[Arrived]) -> Arrived:
+        arrived = None
+        try:
+            arrived = await self._obtain(nearby)
+            return arrived
+        finally:
+            async with contextlib.AsyncExitStack() as stack:
+                for file in self._unfinished.values():
+                    if file.sink is not None:
+                        stack.push_async_callback(file.sink.close, keep=arrived is None)
+
+    async def _obtain(self, nearby: Sequence[Arrived]) -> Arrived:
         for copy in nearby:
             with contextlib.suppress(NotFoundError, SourceChanged, WrongSize, WrongBytes):
                 if self._entry.digest or copy.content:
@@ -94,7 +108,11 @@ class Rounds:
         return [place.url for place in sorted(places, key=rank)]
 
     async def _one_by_one(self, urls: list[str], *, tries: int) -> Arrived:
-        """Give each place up to `tries` rounds alone, in turn."""
+        """Give each place up to `tries` rounds alone, in turn.
+
+        The last is one plain request, which also serves where ranges come wrong, or each with
+        another validator.
+        """
         entry = self._entry
         queue = deque((url, 1) for url in urls)
         worst: Exception | None = None
@@ -103,7 +121,8 @@ class Rounds:
             patience = _PATIENCE_WITH_CHOICE if tried == 1 and len(urls) > 1 else None
             place = self._context.place(entry, url)
             try:
-                return await self._round([place], identity_of(entry.digest, url), patience)
+                identity = identity_of(entry.digest, url)
+                return await self._round([place], identity, patience, split=tried < tries)
             except DiskError:
                 raise
             except (SourceChanged, WrongSize, WrongBytes, TransferError) as failure:
@@ -112,9 +131,10 @@ class Rounds:
                     raise SourceChanged(str(failure)) from None  # Its listing is out of date.
                 if tried < tries if wrong else patience and isinstance(failure, UnavailableError):
                     queue.append((url, tried + 1))
-                if queue:
-                    log = logger.info if isinstance(failure, NotFoundError) else logger.warning
-                    log("Fetching %s again: %s", printable(entry.path), failure)
+                if queue and wrong:
+                    logger.warning("Fetching %s again: %s", printable(entry.path), failure)
+                elif queue:
+                    tell_of_leaving(place.host, entry.path, failure)
                 if worst is None or _weight(failure) >= _weight(worst):
                     worst = failure
         if isinstance(worst, TransferError):
@@ -122,15 +142,21 @@ class Rounds:
         raise IntegrityError(f"{worst}; nothing was published, so check the source and any proxy")
 
     async def _round(
-        self, places: list[Place], origin: str | Content, patience: float | None = None
+        self,
+        places: list[Place],
+        origin: str | Content,
+        patience: float | None = None,
+        *,
+        split: bool = True,
     ) -> Arrived:
         """Fetch, verify and publish. `origin` is the bytes' identity, or all that a copy is."""
         identity = origin if isinstance(origin, str) else origin.identity
-        file = self._assembly(origin)
+        file = self._unfinished.pop(places[0].url, None) or self._assembly(origin, split=split)
         self._fetch = Fetch(self._context.kit, file, places, patience=patience)
         keep = True
         try:
-            await self._prepare(file, identity)
+            if file.sink is None:
+                await self._prepare(file, identity)
             await self._fetch.run()
             content = Content(identity, file.version) if isinstance(origin, str) else origin
             if not file.unchanged:
@@ -142,12 +168,17 @@ class Rounds:
         except (SourceChanged, WrongBytes):
             keep = False
             raise
+        except UnavailableError:
+            if patience is not None:
+                self._unfinished[places[0].url] = file
+            raise
         finally:
-            if file.sink is not None:
+            if file.sink is not None and file not in self._unfinished.values():
                 await file.sink.close(keep=keep)
 
-    def _assembly(self, origin: str | Content) -> Assembly:
+    def _assembly(self, origin: str | Content, *, split: bool) -> Assembly:
         claim, known = self._claim, self._claim.known
+        entry = self._entry if split else replace(self._entry, split=False)
 
         async def open_sink(size: int | None, version: str | None) -> Sink:
             if size is not None and size <= SMALL:
@@ -156,7 +187,7 @@ class Rounds:
             return self._on_disk(await chores.run(claim.begin, content, size, undo=Partial.discard))
 
         version = known.version if known and known.identity == origin else None
-        return Assembly(self._entry, self._tally, open_sink, known_version=version)
+        return Assembly(entry, self._tally, open_sink, known_version=version)
 
     def _on_disk(self, partial: Partial) -> DiskSink:
         assert self._fetch is not None

@@ -15,7 +15,11 @@ from aioresilient.errors import IntegrityError, ManifestError
 
 
 async def read_span(
-    context: Context, entry: Entry, span: Span, places: list[Place] | None = None
+    context: Context,
+    entry: Entry,
+    span: Span,
+    places: list[Place] | None = None,
+    tally: Tally | None = None,
 ) -> bytearray:
     """Read part of a file, unverified. Pass the same `places` again to keep what they learnt."""
     sink = MemorySink(context.kit, start=span[0])
@@ -27,7 +31,7 @@ async def read_span(
         await context.authorize()
     # Without a digest, nothing could show that two places hold the same bytes.
     known = places or context.places(entry)[: None if entry.digest else 1]
-    file = Assembly(replace(entry, split=True), Tally(), open_sink, part=span)
+    file = Assembly(replace(entry, split=True), tally or Tally(), open_sink, part=span)
     fresh = [Place(place.url, place.reader, place.host, place.first_byte) for place in known]
     try:
         await Fetch(context.kit, file, fresh).run()
