@@ -74,6 +74,7 @@ def test_a_hiccup_is_retried_with_the_same_arguments(run, name):
     ("error", "transient"),
     [
         (OSError("Error reading bytes from file. Detail: [errno 5] Input/output error"), True),
+        (OSError("Failed to read shard 3: Stale file handle"), True),
         (behind(RuntimeError("decode"), cause=os_error("EIO")), True),
         (behind(RuntimeError("decode"), cause=KeyError(), context=os_error("ESTALE")), True),
         (OSError("Detail: [errno 56] Invalid request code"), False),

@@ -22,6 +22,11 @@ def _served(server):
     server.put("fmha/kernel.cubin", CUBIN)
 
 
+@pytest.fixture(autouse=True)
+def _children_can_import_the_support(request, monkeypatch):
+    monkeypatch.chdir(request.config.rootpath)
+
+
 @pytest.fixture
 def shim(library):
     setup_cubin_loader(library)

@@ -3,6 +3,7 @@
 import platform
 import re
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -111,6 +112,16 @@ def test_the_command_fills_a_cache_that_flashinfer_then_uses_offline(repository,
     done = run_python(code, path, sha256(repository[path]), env={"FLASHINFER_NO_DOWNLOAD": 1})
     assert done.stdout == f"{repository[path]}\n", done.stderr
     assert run_cli("cubins").returncode == 0
+
+
+def test_ranks_that_fill_one_cache_share_the_work(repository, server, cache):
+    server.bend(delay=0.3)
+    with ThreadPoolExecutor(3) as pool:
+        ranks = list(pool.map(run_cli, ["cubins"] * 3))
+    assert [rank.returncode for rank in ranks] == [0] * 3, ranks
+    assert cached(cache) == repository
+    asked = [request.path for request in server.matching(".cubin")]
+    assert len(asked) == len(set(asked))
 
 
 def test_the_command_chooses_files_by_pattern(repository, cache):
