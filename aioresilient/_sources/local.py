@@ -24,7 +24,9 @@ Identity = tuple[int, int]
 _NAMES_PER_TRIP = 256
 """A cancel waits for one trip to a thread, and on NFS each name costs a request."""
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
-_HUB_BLOB = re.compile(r"/(?:model|dataset|space|kernel)s--[^/]+/blobs/([0-9a-f]{40}|[0-9a-f]{64})")
+_HUB_BLOB = re.compile(
+    r"/(?:model|dataset|space|kernel)s--[^/]+/blobs/([0-9a-f]{40}|[0-9a-f]{64})\Z"
+)
 _SHA256_SNAPSHOT = re.compile(r"/snapshots/[0-9a-f]{64}(?:/|$)")
 
 
@@ -50,7 +52,8 @@ async def list_local(
     if not entries:
         raise NotFoundError(f"{printable(root)} holds no files; check the path and its mount")
     entries.sort(key=lambda entry: entry.path)
-    return Listing(file_name(os.path.normpath(root)), tuple(entries), single=False)
+    name = file_name(os.path.normpath(root))  # noqa: ASYNC240 - it only looks at the text
+    return Listing(name, tuple(entries), single=False)
 
 
 def _look_at(path: str) -> tuple[str, Entry | None]:
@@ -75,7 +78,7 @@ def _walk(root: str) -> Iterator[Entry | None]:
     while folders:
         folder, prefix, above = folders.pop()
         with _translated(folder), os.scandir(folder) as scan:
-            items = [item for item in islice(scan, 2 * MAX_FILES + 2) if item.name != STATE_FOLDER]
+            items = [item for item in islice(scan, 2 * MAX_FILES + 2) if not _is_ours(item)]
             real_folder = os.path.realpath(folder)
         for item in items:
             status = _status_of(item)
@@ -91,6 +94,11 @@ def _walk(root: str) -> Iterator[Entry | None]:
                         (item.path, f"{prefix}{item.name}/", above | {_identity(status)})
                     )
             yield None
+
+
+def _is_ours(item: os.DirEntry[str]) -> bool:
+    """A destination's state, or the staging area of one that has not appeared yet."""
+    return item.name.startswith(".") and item.name.endswith(STATE_FOLDER)
 
 
 def _status_of(item: os.DirEntry[str]) -> os.stat_result | None:
@@ -122,7 +130,7 @@ def _blob_digest(link: str, real_folder: str) -> Digest | None:
     """The digest that names the blob, if `link` points at one in a Hugging Face cache."""
     target = os.path.normpath(os.path.join(real_folder, os.readlink(link)))
     match = _HUB_BLOB.search(target)
-    if match is None or match.end() < len(target):
+    if match is None:
         return None
     if len(match[1]) == 40:
         return Digest("git-sha1", match[1])
@@ -155,8 +163,9 @@ class LocalReader:
 
     host = "local"
 
-    def __init__(self, path: str, workers: Workers) -> None:
+    def __init__(self, path: str, workers: Workers, version: str | None = None) -> None:
         self.name = printable(path)
+        self._version = version
         self._path = path
         self._workers = workers
 
@@ -170,6 +179,8 @@ class LocalReader:
         try:
             status = os.fstat(descriptor)
             _check_regular(status, self._path)
+            if self._version not in (None, _version(status)):
+                raise SourceChanged(f"{self.name} has changed since it was listed")
             os.set_blocking(descriptor, True)
         except BaseException:
             os.close(descriptor)

@@ -13,10 +13,13 @@ from aioresilient._retry import checks
 from aioresilient._tasks.loop import Work
 from aioresilient._transfer.options import Listener
 from aioresilient._transfer.tracker import Tracker
+from aioresilient.errors import TransferError
 
 T = TypeVar("T")
 
 INTERVAL = 0.1
+FORESEEN = (TransferError, TimeoutError)
+"""Their messages say it all, and thirty frames of the engine would bury them."""
 _logger = logging.getLogger("aioresilient")
 
 
@@ -60,12 +63,22 @@ class Call(Generic[T]):
         self.reporter = reporter
 
     async def wait(self) -> T:
-        with contextlib.closing(self.reporter):
+        try:
             return await self.work.owned(self._watch)
+        except FORESEEN as error:
+            error.__traceback__ = None
+            raise
+        finally:
+            self.reporter.close()
 
     def block(self) -> T:
-        with contextlib.closing(self.reporter):
+        try:
             return self.work.owned_blocking(self._follow)
+        except FORESEEN as error:
+            error.__traceback__ = None
+            raise
+        finally:
+            self.reporter.close()
 
     async def _watch(self) -> None:
         self.reporter.open()

@@ -1,6 +1,7 @@
 """The public client: one pool of connections, and the settings of all its calls."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack, overload
@@ -65,7 +66,7 @@ class Client:
             retry=retry,
             transport=transport,
         )
-        self._session = Session(settings)
+        self._session = Session(replace(settings, keep_idle=True))
 
     @overload
     async def prefetch(

@@ -1,6 +1,7 @@
 """What one call needs everywhere: its options, its environment and its credentials."""
 
 import functools
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from aioresilient._plan.entry import Entry
@@ -35,7 +36,7 @@ class Context:
         for source in request.sources if request.headers else ():
             if not isinstance(source, Manifest):
                 origin = origin_of(str(source).strip())
-                self.credentials[origin] = {**self.credentials.get(origin, {}), **request.headers}
+                self.credentials[origin] = _over(self.credentials.get(origin, {}), request.headers)
 
     @functools.cached_property
     def cache(self) -> str:
@@ -77,7 +78,7 @@ class Context:
         if scheme in BUCKET_SCHEMES:
             return self._at(self.kit.buckets.reader(url, version), url)
         if scheme not in HTTP_SCHEMES:
-            return self.local_place(url)
+            return self.local_place(url, version)
         from aioresilient._sources.http.reader import HttpReader
 
         reader = HttpReader(
@@ -91,10 +92,10 @@ class Context:
         )
         return self._at(reader, url)
 
-    def local_place(self, path: str) -> Place:
+    def local_place(self, path: str, version: str | None = None) -> Place:
         from aioresilient._sources.local import LocalReader
 
-        return self._at(LocalReader(self.request.absolute(path), readers), path)
+        return self._at(LocalReader(self.request.absolute(path), readers, version), path)
 
     def _at(self, reader: Reader, url: str) -> Place:
         return Place(url, reader, self.kit.pool.host(reader.host), self._first_byte(reader.host))
@@ -119,3 +120,8 @@ class Context:
 
         errand = Errand(self.kit, self.tracker.asking, origin, limit=patience)
         return await errand.run(request, redact(url))
+
+
+def _over(headers: Mapping[str, str], newer: Mapping[str, str]) -> dict[str, str]:
+    replaced = set(map(str.lower, newer))
+    return {**{name: headers[name] for name in headers if name.lower() not in replaced}, **newer}

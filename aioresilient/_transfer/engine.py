@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 from aioresilient._plan.entry import Entry
+from aioresilient._plan.manifest import Manifest
 from aioresilient._sources.base import SourceChanged, Span
 from aioresilient._tasks.crew import together
 from aioresilient._transfer.context import Context
@@ -36,6 +37,13 @@ class Engine:
     async def download(self, request: Request, tracker: Tracker) -> list[Path]:
         """One path for each source."""
         async with self.context(request, tracker) as context:
+            if all(isinstance(source, Manifest) for source in request.sources):
+                try:
+                    return await self._deliver(context, await _resolve_all(context))
+                except SourceChanged as change:
+                    raise IntegrityError(
+                        f"{change}, so the manifest is out of date; make it again"
+                    ) from None
             for _ in range(_LISTINGS - 1):
                 try:
                     return await self._deliver(context, await _resolve_all(context))
@@ -45,7 +53,7 @@ class Engine:
 
     async def resolve(self, request: Request, tracker: Tracker) -> list[Resolved]:
         async with self.context(request, tracker) as context:
-            return await _resolve_all(context)
+            return await _resolve_all(context, probing=True)
 
     async def deliver(self, resolved: Resolved, request: Request, tracker: Tracker) -> Path:
         async with self.context(request, tracker) as context:
@@ -54,7 +62,7 @@ class Engine:
     async def survey(self, request: Request, tracker: Tracker) -> list[Survey]:
         """What is there already of each source. Nothing is written."""
         async with self.context(request, tracker) as context:
-            deliveries = await _deliveries(context, await _resolve_all(context))
+            deliveries = await _deliveries(context, await _resolve_all(context, probing=True))
             return await together(delivery.survey(counting=True) for delivery in deliveries)
 
     async def read(self, entry: Entry, span: Span, request: Request, tracker: Tracker) -> bytearray:
@@ -74,9 +82,11 @@ class Engine:
         """The span of one call, under its deadline."""
         deadline = asyncio.timeout(request.timeout)
         self._calls += 1
+        keep_idle = False
         try:
             async with deadline:
                 yield Context(self._kit, request, tracker)
+            keep_idle = self._kit.settings.keep_idle
         except SourceChanged as change:
             raise IntegrityError(f"{change}; run again once it has settled") from None
         except TimeoutError:
@@ -87,12 +97,13 @@ class Engine:
             ) from None
         finally:
             self._calls -= 1
-            if not self._calls and self._kit.used_http:
+            if not self._calls and not keep_idle and self._kit.used_http:
                 self._kit.session.close_idle()
 
 
-async def _resolve_all(context: Context) -> list[Resolved]:
-    return await together(resolve(context, source) for source in context.request.sources)
+async def _resolve_all(context: Context, *, probing: bool = False) -> list[Resolved]:
+    sources = context.request.sources
+    return await together(resolve(context, source, probing=probing) for source in sources)
 
 
 async def _deliveries(context: Context, sources: list[Resolved]) -> list[Delivery]:

@@ -15,7 +15,7 @@ from typing import Any, Generic, Self, TypeVar
 from aioresilient._display.summary import at_rest, summary
 from aioresilient._plan.progress import Progress
 from aioresilient._tasks.threads import outwait
-from aioresilient._transfer.call import Call
+from aioresilient._transfer.call import FORESEEN, Call
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -153,7 +153,11 @@ class Job(Generic[T_co]):
 
     def _outcome(self) -> T_co:
         self._outcome_seen = True
-        return self._shape(self._work.result())
+        try:
+            return self._shape(self._work.result())
+        except FORESEEN as error:
+            error.__traceback__ = None
+            raise
 
     def _error(self) -> Exception | None:
         if self.done() and not self._work.cancelled:

@@ -30,8 +30,9 @@ from aioresilient._transfer.spans import read_whole
 from aioresilient.errors import IntegrityError, ManifestError
 
 
-async def resolve(context: Context, source: SourceLike) -> Resolved:
-    resolved = await _resolve(context, source)
+async def resolve(context: Context, source: SourceLike, *, probing: bool = False) -> Resolved:
+    """`probing` asks a plain URL for its size and version, which a download learns by itself."""
+    resolved = await _resolve(context, source, probing)
     request, files = context.request, resolved.manifest.files
     name = redact(resolved.manifest.source or "the source")
     if request.one_file and not (
@@ -60,9 +61,11 @@ async def resolve(context: Context, source: SourceLike) -> Resolved:
     return replace(resolved, manifest=checked)
 
 
-async def _resolve(context: Context, source: SourceLike) -> Resolved:
+async def _resolve(context: Context, source: SourceLike, probing: bool) -> Resolved:
     request = context.request
     if isinstance(source, Manifest):
+        if request.checksums is not None:
+            raise ManifestError("a manifest and a checksum list both name the files; give one")
         return await _choose(
             context, Listing(source.name or "", source.files, False), source.source
         )
@@ -73,10 +76,10 @@ async def _resolve(context: Context, source: SourceLike) -> Resolved:
         case HubSource() as repository:
             return await resolve_hub(context, repository)
         case UrlSource(url):
-            name = file_name(url)
-            return await _choose(
-                context, Listing(name, (Entry(path=name, urls=(url,)),), True), url
-            )
+            entry = Entry(path=file_name(url), urls=(url,))
+            if probing and not request.mirrors:  # Mirrors may stand in for a URL that is down.
+                entry = await _probed(context, entry)
+            return await _choose(context, Listing(entry.path, (entry,), True), url)
         case BucketSource(url):
             return await _choose(context, await _list_bucket(context, url), url)
         case LocalSource(path):
@@ -127,6 +130,19 @@ def _mirror(
         else redact(base).endswith("/") or redact(base).count("/") == 2
     )
     return (lambda _: base) if single and not is_folder else (lambda path: join(base, path))
+
+
+async def _probed(context: Context, entry: Entry) -> Entry:
+    if context.is_on_hub(entry.urls[0]):
+        await context.authorize()
+    reader = context.places(entry)[0].reader
+
+    async def request(silence: float) -> Entry:
+        reply = await while_heard(lambda _: reader.open((0, 1)), silence, reader.name)
+        reply.close()
+        return replace(entry, size=reply.size, version=reply.version)
+
+    return await Errand(context.kit, context.tracker.asking, reader.host).run(request, reader.name)
 
 
 async def _list_local(context: Context, path: str) -> Listing:

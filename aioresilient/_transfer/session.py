@@ -67,7 +67,8 @@ class Session:
         share = self._shares.get(pid) or self._shares.setdefault(pid, _Share(self._settings))
 
         async def run() -> T:
-            self.check_open()  # Another thread may have closed it meanwhile.
+            if self._closed:  # Meanwhile, so that the closing may have missed this call.
+                raise asyncio.CancelledError
             return await method(share.engine, request, tracker)
 
         work = Work(run)

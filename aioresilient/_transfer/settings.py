@@ -23,6 +23,8 @@ class Settings:
     max_rate: float | None = None
     policy: Retry = DEFAULT_POLICY
     transport: Callable[[], Any] | None = None
+    keep_idle: bool = False
+    """Connections stay open for a moment after the last call has succeeded, for the next one."""
     silence: float = 4.0
     """Seconds after which a silent connection is first replaced. Each time, the wait doubles."""
     first_answer: float = 15.0

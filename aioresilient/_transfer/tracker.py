@@ -64,6 +64,8 @@ class Tracker:
         ticket = object()
         with self._state:
             self._active[ticket] = entry, tally
+            if not self._samples:  # So that the first snapshot has a rate, however late it comes.
+                self._samples.append((time.monotonic(), tally.moved))
         return ticket
 
     def unfollow(self, ticket: object) -> None:
