@@ -1,9 +1,13 @@
 """The right to fetch one file, and the blocking steps from there to publishing it."""
 
+import contextlib
+import errno
+import functools
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar, TypeVarTuple
 
 from aioresilient._plan.entry import Entry
 from aioresilient._store.files import (
@@ -13,15 +17,21 @@ from aioresilient._store.files import (
     open_in_folder,
     remove,
     start_writeback,
-    unique_id,
+    temporary_in,
     write_at,
 )
+from aioresilient._store.journal import Checkpoint
 from aioresilient._store.layout import Content, Layout
-from aioresilient._store.leftovers import Leftover, Owner, leftovers_among
+from aioresilient._store.leftovers import LOCK, Leftover, Owner, inspect, leftovers_among
+from aioresilient._store.lock import FileLock
 from aioresilient._store.partial import Partial
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
 
 SMALL = 256 * 1024
 """A file up to this size is gathered in memory, and has no journal."""
+_NOT_WRITABLE = (errno.EROFS, errno.EACCES, errno.EPERM)
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,91 +44,151 @@ class Rival:
     """None if it keeps no journal, so that only its progress can tell."""
 
 
+class Contested(Exception):
+    """Another process began the file at the same moment, which the locks did not prevent."""
+
+
 class Claim:
-    def __init__(self, layout: Layout, entry: Entry, *, fresh: bool = False) -> None:
+    def __init__(
+        self, layout: Layout, entry: Entry, *, fresh: bool = False, yielding: bool = False
+    ) -> None:
+        """A `yielding` claim raises `Contested` rather than fetch a file beside another."""
         self.layout = layout
         self.entry = entry
+        self.key = layout.key(entry)
         self.small = entry.size is not None and entry.size <= SMALL
         self.present = False
-        self.insist = False
-        """Go ahead without the lock, whose holder shows no sign of life."""
         self.leftovers: list[Leftover] = []
         self.known: Content | None = None
         self.released = False
         self._fresh = fresh
-        self._lock = layout.lock(entry)
+        self._yielding = yielding
+        self._insisted = 0
+        self._overruled: set[str] = set()
+        self._locks = [layout.lock(entry)]
         self._changing = threading.Lock()
 
     def attempt(self) -> Rival | None:
         """Take the lock and look again. None if the file is `present`, or ours to fetch."""
-        with self._changing:
-            locked = not self.released and self._lock.try_acquire()
+        locked = self.try_lock()
+        return self.look(locked, [] if self.small else names_in(self.layout.state))
+
+    def look(self, locked: bool, names: list[str]) -> Rival | None:
+        """The second half of `attempt`. `names` are those in the state folder, since the first."""
         if self.layout.settle(self.entry):
             self.present = True
             self.release()
             return None
-        self.leftovers = [] if self.small else self._find_leftovers()
+        self.leftovers = [] if self.small else self._leftovers_among(names)
         for other in self.leftovers:
-            if other.owner is Owner.ALIVE:
+            if other.owner is Owner.ALIVE and other.stem not in self._overruled:
                 return Rival(other.who, other.checkpoint.total, alive=True)
-        if not (locked or self.insist):
+        if not locked:
             return self._rival()
+        if self._fresh:
+            self._drop_leftovers()
         if self.entry.digest is None:
             self.known = self.layout.known_version(self.entry)
         return None
 
-    def _find_leftovers(self) -> list[Leftover]:
-        state, prefix = self.layout.state, f"{self.layout.key(self.entry)}."
-        return leftovers_among(state, (name for name in names_in(state) if name.startswith(prefix)))
+    def insist(self) -> None:
+        """Stop waiting for the rival of the last attempt.
+
+        All who waited do so at the same moment, so a spare lock picks one of them. If that one
+        stalls too, the rest go on without a lock.
+        """
+        self._overruled.update(other.stem for other in self.leftovers)
+        self._insisted += 1
+        if self._insisted == 1:
+            spare = f"{self.layout.state}/{self.key}.spare{LOCK}"
+            self._locks.append(FileLock(spare, private=True))
+
+    def try_lock(self) -> bool:
+        with self._changing:
+            if self.released:
+                return False
+            try:
+                return any(lock.try_acquire() for lock in self._locks) or self._insisted > 1
+            except OSError as error:
+                if error.errno not in _NOT_WRITABLE:
+                    raise
+                return True  # The file may prove current. If not, its first write will say why.
+
+    def _leftovers_among(self, names: list[str]) -> list[Leftover]:
+        prefix = f"{self.key}."
+        return leftovers_among(self.layout.state, [n for n in names if n.startswith(prefix)])
 
     def _rival(self) -> Rival:
         if self.small:  # Hundreds may be waiting, each for a moment.
             return Rival("another process", None, alive=None)
         done = self.layout.foreign_progress(self.entry)
-        frozen = [other for other in self.leftovers if other.owner is not Owner.GONE]
-        if frozen and done is None:
+        frozen = [each for each in self.leftovers if each.header and each.owner is not Owner.GONE]
+        if frozen and done is None and not self._insisted:
             return Rival(frozen[0].who, frozen[0].checkpoint.total, alive=False)
         return Rival(self.holder(), done, alive=None)
 
     def holder(self) -> str:
-        return self._lock.holder()
+        return self._locks[-1].holder()
 
     def resume(self, identity: str) -> Partial | None:
         """Take over the best leftover of these bytes, if there is one, and remove the others."""
         usable = [other for other in self.leftovers if self._can_resume(other, identity)]
-        best = max(usable, key=lambda other: other.checkpoint.total, default=None)
-        partial = None if best is None else self._take_over(best, identity)
-        while self.leftovers:
-            self.leftovers.pop().remove()
-        return partial
-
-    def _can_resume(self, other: Leftover, identity: str) -> bool:
-        entry, saved = self.entry, other.checkpoint
-        if self._fresh or not saved.ranges or not other.header or other.header.identity != identity:
-            return False
-        checkable = entry.digest is not None or saved.version is not None
-        return checkable and entry.size in (None, saved.size)
-
-    def _take_over(self, other: Leftover, identity: str) -> Partial | None:
-        partial = Partial(self.layout.state, self.layout.key(self.entry), identity)
+        if not usable:
+            return None
+        best = max(usable, key=lambda other: other.checkpoint.total)
+        partial = self._new_partial(identity)
         try:
-            partial.take_over(other, shown=self.layout.root)
+            partial.take_over(best, shown=self.layout.root)
         except PermissionError:  # A teammate's, under a strict umask.
             partial.discard()
             return None
         except BaseException:
             partial.release(partial.checkpoint)
             raise
+        self._drop_leftovers()
         return partial
 
+    def _can_resume(self, other: Leftover, identity: str) -> bool:
+        entry, saved = self.entry, other.checkpoint
+        if not saved.ranges or not other.header or other.header.identity != identity:
+            return False
+        checkable = entry.digest is not None or saved.version is not None
+        return checkable and entry.size in (None, saved.size)
+
     def begin(self, content: Content, size: int | None) -> Partial:
-        partial = Partial(self.layout.state, self.layout.key(self.entry), content.identity)
+        """Start from nothing. Leftovers go only now, since another place might have used them."""
+        partial = self._new_partial(content.identity)
         try:
+            self._drop_leftovers()
             partial.create(size, content.version, shown=self.layout.root)
         except BaseException:
             partial.discard()
             raise
         return partial
+
+    def _new_partial(self, identity: str) -> Partial:
+        """Of two that write their journals and then look, at least one sees the other's."""
+        partial = Partial(self.layout.state, self.key, identity)
+        known = {partial.stem, *(other.stem for other in self.leftovers)}
+        try:
+            names = names_in(self.layout.state) if self._yielding else []
+            for other in self._leftovers_among(names):
+                if other.owner is Owner.ALIVE and other.stem not in known:
+                    raise Contested
+        except BaseException:
+            partial.discard()
+            raise
+        return partial
+
+    def _drop_leftovers(self) -> None:
+        while self.leftovers:
+            self.leftovers.pop().remove()
+
+    def set_aside(self, partial: Partial, checkpoint: Checkpoint) -> None:
+        """Keep it for a later call, or for this one's next place."""
+        partial.release(checkpoint)
+        with contextlib.suppress(OSError):
+            self.leftovers.append(inspect(partial.stem))
 
     def publish(self, partial: Partial, content: Content) -> None:
         self.layout.publish(self.entry, partial.path, content)
@@ -128,17 +198,29 @@ class Claim:
     def release(self) -> None:
         with self._changing:
             self.released = True
-            self._lock.release()
+            for lock in self._locks:
+                lock.release()
 
 
 def attempt_all(claims: list[Claim]) -> Sequence[Rival | Exception | None]:
-    outcomes: list[Rival | Exception | None] = []
-    for claim in claims:
-        try:
-            outcomes.append(claim.attempt())
-        except OSError as error:
-            outcomes.append(error)
-    return outcomes
+    """`attempt` each, with one listing of a state folder for all of them."""
+    locks = [_or_error(claim.try_lock) for claim in claims]
+    partials_in = functools.cache(lambda state: [n for n in names_in(state) if LOCK not in n])
+
+    def look(claim: Claim, locked: bool) -> Rival | None:
+        return claim.look(locked, [] if claim.small else partials_in(claim.layout.state))
+
+    return [
+        locked if isinstance(locked, OSError) else _or_error(look, claim, locked)
+        for claim, locked in zip(claims, locks, strict=True)
+    ]
+
+
+def _or_error(function: Callable[[*Args], T], *args: *Args) -> T | OSError:
+    try:
+        return function(*args)
+    except OSError as error:
+        return error
 
 
 SmallFile = tuple[Claim, Bytes, Content]
@@ -149,7 +231,7 @@ def publish_all(files: list[SmallFile]) -> Sequence[Exception | None]:
     outcomes: list[Exception | None] = [None] * len(files)
     written: dict[int, tuple[int, str]] = {}
     for index, (claim, data, _) in enumerate(files):
-        path = f"{claim.layout.state}/.{unique_id()}.tmp"
+        path = temporary_in(claim.layout.state, claim.key)
         try:
             descriptor = open_in_folder(path, NEW_FILE)
             written[index] = descriptor, path

@@ -7,9 +7,14 @@ import time
 from dataclasses import dataclass
 
 from aioresilient._plan.paths import STATE_FOLDER
-from aioresilient._store.files import names_in, remove
-from aioresilient._store.leftovers import JOURNAL, QUIET_AFTER, Owner, leftovers_among
-from aioresilient._store.lock import FileLock
+from aioresilient._store.files import TEMPORARY, names_in, remove, remove_tree
+from aioresilient._store.leftovers import (
+    JOURNAL,
+    QUIET_AFTER,
+    Leftover,
+    drop_free_locks,
+    leftovers_among,
+)
 from aioresilient._store.staging import staging_area
 
 _TEMPORARY_FOR = 60.0
@@ -40,22 +45,28 @@ def _clean_state(state: str, cleaned: Cleaned) -> bool:
     """Say whether any process is still at work here."""
     names, in_use = names_in(state), False
     for leftover in leftovers_among(state, names):
-        if leftover.owner in (Owner.ALIVE, Owner.FROZEN):
+        if leftover.in_use or _is_being_made(leftover):
             cleaned.live += 1
             in_use = True
         else:
             _remove(leftover.data_path, cleaned)
             remove(leftover.stem + JOURNAL)
     for path in (os.path.join(state, name) for name in names):
-        if path.endswith(".tmp") and _age(path) > _TEMPORARY_FOR:
-            _remove(path, cleaned)
-        elif path.endswith(".lock"):
-            lock = FileLock(path, private=True)
-            in_use |= not lock.try_acquire()
-            lock.release()
+        if path.endswith(TEMPORARY) and _age(path) > _TEMPORARY_FOR:
+            if os.path.isdir(path):
+                remove_tree(path)  # Links to staged files, which free nothing.
+            else:
+                _remove(path, cleaned)
+    in_use |= drop_free_locks(state, names)
     with contextlib.suppress(OSError):
         os.rmdir(state)
     return in_use
+
+
+def _is_being_made(leftover: Leftover) -> bool:
+    """A journal has no header, and no lock, for a moment after it is created."""
+    young = _age(leftover.stem + JOURNAL) < QUIET_AFTER
+    return young and leftover.header is None and not os.path.exists(leftover.data_path)
 
 
 def _clean_staging(area: str, cleaned: Cleaned) -> None:

@@ -1,4 +1,4 @@
-"""Small blocking steps on files. All that is created gets its mode from the umask or default ACL."""
+"""Small blocking steps on files. What is created gets its mode from the umask or default ACL."""
 
 import contextlib
 import os
@@ -9,6 +9,7 @@ from aioresilient._plan.digest import Digest, Hasher
 from aioresilient._tasks.threads import stop_if_cancelled
 
 NEW_FILE = os.O_RDWR | os.O_CREAT | os.O_EXCL
+TEMPORARY = ".tmp"
 _READ_SIZE = 256 * 1024  # Small enough to stay in the CPU's cache between reading and hashing.
 
 T = TypeVar("T")
@@ -17,6 +18,11 @@ Bytes = bytes | bytearray | memoryview
 
 def unique_id() -> str:
     return os.urandom(8).hex()
+
+
+def temporary_in(folder: str, key: str = "") -> str:
+    """A new name for a file that is about to be renamed. `key` tells whose it is, if it stays."""
+    return f"{folder}/{key}.{unique_id()}{TEMPORARY}"
 
 
 def in_folder(path: str, create: Callable[[], T]) -> T:
@@ -37,6 +43,12 @@ def remove(path: str) -> None:
     """Delete what is no longer needed. Failing to is no reason to fail a transfer."""
     with contextlib.suppress(OSError):
         os.unlink(path)
+
+
+def remove_tree(path: str) -> None:
+    import shutil
+
+    shutil.rmtree(path, ignore_errors=True)
 
 
 def status_of(path: str) -> os.stat_result | None:
@@ -112,7 +124,7 @@ def write_atomically(
 ) -> None:
     """Readers see the old content or the new. The file is prepared in `staging`, or beside it."""
     folder = staging or os.path.dirname(os.path.abspath(path))
-    temporary = os.path.join(folder, f".{unique_id()}.tmp")
+    temporary = temporary_in(folder)
     descriptor = open_in_folder(temporary, NEW_FILE)
     try:
         try:

@@ -17,6 +17,7 @@ from aioresilient._store.layout import (
     identity_of,
     short_hash,
 )
+from aioresilient._store.leftovers import LOCK
 from aioresilient._store.lock import FileLock
 from aioresilient._store.notes import Notes
 from aioresilient._store.records import Records
@@ -27,7 +28,8 @@ _WORTH_A_RECORD = 4 << 20
 
 def notes_in(root: str, source: HubSource) -> Notes:
     """What a folder remembers of the repository that it holds, for when the Hub cannot be asked."""
-    return Notes(os.path.join(root, STATE_FOLDER, source.folder), source)
+    state = os.path.join(root, STATE_FOLDER)
+    return Notes(os.path.join(state, source.folder), source, staging=state)
 
 
 class Folder(Layout):
@@ -93,7 +95,7 @@ class Folder(Layout):
     def lock(self, entry: Entry) -> FileLock:
         if self._lock_beside:
             return FileLock(f"{self.root}/{entry.path}.lock")
-        return FileLock(f"{self.state}/{self.key(entry)}.lock", private=True)
+        return FileLock(f"{self.state}/{self.key(entry)}{LOCK}", private=True)
 
     def publish(self, entry: Entry, path: str, content: Content) -> None:
         status = os.stat(path)
@@ -103,6 +105,7 @@ class Folder(Layout):
         in_folder(final, lambda: os.replace(path, final))
 
     def finish(self, entries: Sequence[Entry]) -> bool:
+        self.sweep(entries)
         with contextlib.suppress(OSError):  # All of this only saves time on a later call.
             for path, (status, content) in self._hashed.items():
                 self.records.add(path, status, content)

@@ -14,7 +14,7 @@ from aioresilient._store.files import (
     names_in,
     remove,
     status_of,
-    unique_id,
+    temporary_in,
     write_atomically,
 )
 from aioresilient._store.layout import Content, Finding, Layout, could_be
@@ -33,10 +33,10 @@ class HubCache(Layout):
         self._symlinks = symlinks
         self._repo = os.path.join(cache, pin.source.folder)
         self._locks = os.path.join(cache, ".locks", pin.source.folder)
-        self._notes = Notes(self._repo, pin.source)
         self._opened = False
         self.root = os.path.join(self._repo, "snapshots", pin.commit)
         self.state = os.path.join(self._repo, STATE_FOLDER)
+        self._notes = Notes(self._repo, pin.source, staging=self.state)
 
     def look(self, entry: Entry) -> Finding:
         return self._judge(f"{self.root}/{entry.path}", entry)
@@ -54,12 +54,12 @@ class HubCache(Layout):
         return self._judge(self._blob(entry), entry) is not Finding.PRESENT
 
     def open(self) -> None:
-        for folder in (os.path.join(self._repo, "blobs"), os.path.dirname(self.root), self._locks):
+        for folder in (os.path.join(self._repo, "blobs"), os.path.dirname(self.root)):
             os.makedirs(folder, exist_ok=True)
         tag = os.path.join(self._cache, "CACHEDIR.TAG")
         if not os.path.exists(tag):
             with contextlib.suppress(OSError):
-                write_atomically(tag, _CACHE_TAG, staging=self._repo, sync=False)
+                write_atomically(tag, _CACHE_TAG, staging=self.state, sync=False)
         self._keep_tree()  # Before any link: it is what tells half a snapshot from a whole one.
         self._opened = True
 
@@ -84,7 +84,7 @@ class HubCache(Layout):
         if self.needs_bytes(entry):
             return False
         if not self._link(entry):
-            copy = f"{self.state}/.{unique_id()}.tmp"
+            copy = temporary_in(self.state, self.key(entry))
             copy_synced(self._blob(entry), copy)
             self._move_in(copy, entry)
         return True
@@ -117,7 +117,7 @@ class HubCache(Layout):
         try:
             in_folder(link, lambda: os.symlink(target, link))
         except FileExistsError:
-            spare = f"{self.state}/.{unique_id()}.tmp"
+            spare = temporary_in(self.state, self.key(entry))
             in_folder(spare, lambda: os.symlink(target, spare))
             try:
                 os.replace(spare, link)
@@ -130,6 +130,7 @@ class HubCache(Layout):
         return True
 
     def finish(self, entries: Sequence[Entry]) -> bool:
+        self.sweep([entry for entry in entries if entry.digest])
         try:
             if not self._opened:
                 self._keep_tree()
@@ -141,6 +142,5 @@ class HubCache(Layout):
         return True
 
     def tidy(self) -> None:
-        if self._opened:
-            with contextlib.suppress(OSError):
-                os.rmdir(self.state)
+        with contextlib.suppress(OSError):
+            os.rmdir(self.state)

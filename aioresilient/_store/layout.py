@@ -1,5 +1,6 @@
 """What every kind of destination can do. All of it blocks, and any thread may call it."""
 
+import contextlib
 import hashlib
 import os
 import stat
@@ -11,9 +12,26 @@ from enum import Enum, auto
 from aioresilient._plan.digest import Digest
 from aioresilient._plan.entry import Entry
 from aioresilient._plan.urls import without_secrets
-from aioresilient._store.files import matches, names_in, status_of
+from aioresilient._store.files import (
+    TEMPORARY,
+    matches,
+    names_in,
+    remove,
+    remove_tree,
+    status_of,
+)
+from aioresilient._store.leftovers import (
+    DATA,
+    JOURNAL,
+    LOCK,
+    Leftover,
+    drop_free_locks,
+    leftovers_among,
+)
 from aioresilient._store.lock import FileLock
-from aioresilient._store.volume import check_room, free_bytes
+from aioresilient._store.volume import free_bytes, no_room
+
+_PASSING = (DATA, JOURNAL, LOCK, TEMPORARY)
 
 
 class Finding(Enum):
@@ -107,8 +125,8 @@ class Layout(ABC):
         free = free_bytes(self.state)
         if free is None or sum(entry.size or 0 for entry in entries) <= free:
             return
-        # Only a close call is worth counting exactly. Partial files are counted first, so that one
-        # which another process publishes meanwhile is never taken for room that is still needed.
+        # Only a close call is worth counting exactly. Free room, partial files and whole files are
+        # counted in that order, so what another process stores meanwhile is never counted twice.
         held: dict[str, int] = {}
         for name in names_in(self.state):
             if status := status_of(os.path.join(self.state, name)):
@@ -120,7 +138,23 @@ class Layout(ABC):
             if self.look(entry) is not Finding.PRESENT and self.needs_bytes(entry)
         }
         needed = sum(max(0, size - held.get(key, 0)) for key, size in sizes.items())
-        check_room(self.state, needed, shown=self.root)
+        if needed > free:
+            raise no_room(self.root, needed, free)
+
+    def sweep(self, entries: Sequence[Entry]) -> None:
+        """Remove what ended calls left of these files, which are whole by now."""
+        with contextlib.suppress(OSError):
+            names = [name for name in names_in(self.state) if name.endswith(_PASSING)]
+            whole = {self.key(entry): entry for entry in entries} if names else {}
+            names = [name for name in names if name.partition(".")[0] in whole]
+            for other in leftovers_among(self.state, names):
+                if _is_spent(other, whole[os.path.basename(other.stem).partition(".")[0]]):
+                    other.remove()
+            for name in names:
+                if name.endswith(TEMPORARY):
+                    remove(f"{self.state}/{name}")
+                    remove_tree(f"{self.state}/{name}")
+            drop_free_locks(self.state, names)
 
     def _hashes_right(self, path: str, status: os.stat_result, digest: Digest) -> bool:
         """A wrong file is hashed only once, though it is looked at again under its lock."""
@@ -129,6 +163,13 @@ class Layout(ABC):
             return True
         self._refuted.add(mark)
         return False
+
+
+def _is_spent(other: Leftover, whole: Entry) -> bool:
+    """The start of another version of the file is not, since it may yet be resumed."""
+    if other.in_use or other.header is None or not other.checkpoint.ranges:
+        return not other.in_use
+    return other.header.identity in (identity_of(whole.digest, url) for url in whole.urls)
 
 
 def could_be(status: os.stat_result, entry: Entry) -> bool:

@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from aioresilient._plan.paths import printable
-from aioresilient._store.files import remove, status_of
+from aioresilient._store.files import names_in, remove, status_of
 from aioresilient._store.journal import MAX_BYTES, Checkpoint, Header, parse_journal
-from aioresilient._store.lock import close_locked, try_flock
+from aioresilient._store.lock import FileLock, close_locked, try_flock
 from aioresilient._store.volume import clock_of, is_on_this_machine, kernel_id
 
 DATA = ".data"
 JOURNAL = ".journal"
+LOCK = ".lock"
 QUIET_AFTER = 10.0
 """Seconds without a touch, after which an owner is no longer waited for."""
 
@@ -41,6 +42,10 @@ class Leftover:
         return self.stem + DATA
 
     @property
+    def in_use(self) -> bool:
+        return self.owner in (Owner.ALIVE, Owner.FROZEN)
+
+    @property
     def who(self) -> str:
         if self.header is None:
             return "another process"
@@ -54,33 +59,50 @@ class Leftover:
 
 def leftovers_among(folder: str, names: Iterable[str]) -> list[Leftover]:
     stems = {name.rpartition(".")[0] for name in names if name.endswith((DATA, JOURNAL))}
-    return [_inspect(os.path.join(folder, stem)) for stem in sorted(stems)]
+    return [inspect(os.path.join(folder, stem)) for stem in sorted(stems)]
 
 
-def _inspect(stem: str) -> Leftover:
+def drop_free_locks(folder: str, names: Iterable[str]) -> bool:
+    """Remove the lock files that nobody holds, and say whether any is held."""
+    held = False
+    for name in names:
+        if name.endswith(LOCK):
+            lock = FileLock(f"{folder}/{name}", private=True)
+            held |= not lock.try_acquire()
+            lock.release()
+    return held
+
+
+def is_in_use(folder: str) -> bool:
+    """Whether some call has a partial file or a lock in this state folder."""
+    names = names_in(folder)
+    partials = leftovers_among(folder, names)
+    return any(other.in_use for other in partials) or drop_free_locks(folder, names)
+
+
+def inspect(stem: str) -> Leftover:
     try:
-        journal = _open(stem + JOURNAL)
-    except (FileNotFoundError, PermissionError):
+        journal = os.open(stem + JOURNAL, os.O_RDONLY)
+    except FileNotFoundError:
         return Leftover(stem, Owner.GONE)
+    except PermissionError:  # A teammate's, under a strict umask.
+        status = status_of(stem + JOURNAL)
+        return Leftover(stem, Owner.ALIVE if status and _is_recent(status, stem) else Owner.QUIET)
     try:
+        # An owner locks its journal before the first write, and must not find us in its way.
+        if not os.fstat(journal).st_size:
+            return Leftover(stem, Owner.QUIET)
         # The lock comes first: what is read after finding it free is the owner's last word.
-        free = try_flock(journal)
+        free = try_flock(journal, shared=True)
         header, checkpoint = parse_journal(os.pread(journal, MAX_BYTES, 0)) or (None, Checkpoint())
-        owner = _owner(journal, os.path.dirname(stem), free, header, checkpoint)
+        owner = _owner(journal, stem, free, header, checkpoint)
     finally:
         close_locked(journal)
     return Leftover(stem, owner, header, _present_part(checkpoint, stem + DATA))
 
 
-def _open(path: str) -> int:
-    try:
-        return os.open(path, os.O_RDWR)  # NFS locks only what is open for writing.
-    except PermissionError:
-        return os.open(path, os.O_RDONLY)
-
-
 def _owner(
-    journal: int, folder: str, free: bool | None, header: Header | None, checkpoint: Checkpoint
+    journal: int, stem: str, free: bool | None, header: Header | None, checkpoint: Checkpoint
 ) -> Owner:
     if checkpoint.released:
         return Owner.GONE
@@ -90,12 +112,16 @@ def _owner(
         same_kernel = bool(header.kernel) and header.kernel == kernel_id()
         if same_kernel or is_on_this_machine(journal):
             return Owner.GONE
-    now = time.time()
-    with contextlib.suppress(OSError):
-        now = clock_of(folder)
-    if abs(now - os.fstat(journal).st_mtime) < QUIET_AFTER:
+    if _is_recent(os.fstat(journal), stem):
         return Owner.ALIVE
     return Owner.FROZEN if free is False else Owner.QUIET
+
+
+def _is_recent(journal: os.stat_result, stem: str) -> bool:
+    now = time.time()
+    with contextlib.suppress(OSError):
+        now = clock_of(os.path.dirname(stem))
+    return abs(now - journal.st_mtime) < QUIET_AFTER
 
 
 def _present_part(checkpoint: Checkpoint, data_path: str) -> Checkpoint:

@@ -29,10 +29,10 @@ def _disown_in_child() -> None:
 os.register_at_fork(after_in_child=_disown_in_child)
 
 
-def try_flock(descriptor: int) -> bool | None:
+def try_flock(descriptor: int, *, shared: bool = False) -> bool | None:
     """True if the lock was taken, False if another holds it, None where there are no locks."""
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
     except OSError as error:
         if error.errno in _NO_LOCKS:
             return None
@@ -45,7 +45,11 @@ def try_flock(descriptor: int) -> bool | None:
 
 def close_locked(descriptor: int) -> None:
     """Close a descriptor that `try_flock` may have locked."""
-    _held.discard(descriptor)
+    if descriptor in _held:
+        # Closing is not enough if a child was forked between the opening and the locking.
+        with contextlib.suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+        _held.discard(descriptor)
     with contextlib.suppress(OSError):
         os.close(descriptor)
 

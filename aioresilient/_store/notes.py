@@ -9,8 +9,9 @@ from aioresilient._store.files import write_atomically
 
 
 class Notes:
-    def __init__(self, folder: str, source: HubSource) -> None:
+    def __init__(self, folder: str, source: HubSource, *, staging: str | None = None) -> None:
         self._folder = folder
+        self._staging = staging or folder
         self._source = source
         self._ref = os.path.join(folder, "refs", source.revision)
 
@@ -29,13 +30,13 @@ class Notes:
         path = self._tree_path(commit)
         if known_absent or not os.path.exists(path):
             os.makedirs(os.path.dirname(path), exist_ok=True)
-            write_atomically(path, tree_to_json(tree), staging=self._folder)
+            write_atomically(path, tree_to_json(tree), staging=self._staging)
 
     def keep_ref(self, commit: str) -> None:
         if not self._source.pinned and _read(self._ref) != commit.encode():
             os.makedirs(os.path.dirname(self._ref), exist_ok=True)
             # A temporary file in `refs` would read as a ref, and spoil a scan of the cache.
-            write_atomically(self._ref, commit.encode(), staging=self._folder)
+            write_atomically(self._ref, commit.encode(), staging=self._staging)
 
     def _tree_path(self, commit: str) -> str:
         return os.path.join(self._folder, "trees", f"{commit}.json")

@@ -34,11 +34,12 @@ class Partial:
 
     def __init__(self, folder: str, key: str, identity: str) -> None:
         """Begin the journal. `create` or `take_over` then provides the data."""
-        stem = os.path.join(folder, f"{key}.{unique_id()}")
-        self.path = stem + DATA
+        self.stem = os.path.join(folder, f"{key}.{unique_id()}")
+        self.path = self.stem + DATA
         self.checkpoint = Checkpoint()
-        self._journal_path = stem + JOURNAL
+        self._journal_path = self.stem + JOURNAL
         self._data = -1
+        self._failure: OSError | None = None
         self._state = threading.Lock()
         self._noting = threading.Lock()
         self._users = 0
@@ -82,7 +83,7 @@ class Partial:
         saved = replace(leftover.checkpoint, released=False)
         gone = leftover.owner is Owner.GONE and (self.locked or leftover.checkpoint.released)
         if gone and os.access(leftover.data_path, os.W_OK):
-            self.note(saved)
+            self.note(saved)  # First, so that at any crash some journal describes the data.
             os.rename(leftover.data_path, self.path)
             self._data = os.open(self.path, os.O_RDWR)
         else:
@@ -101,7 +102,11 @@ class Partial:
 
     def write(self, data: Bytes, offset: int) -> None:
         with self._in_use():
-            write_at(self._data, data, offset)
+            try:
+                write_at(self._data, data, offset)
+            except OSError as error:
+                self._failure = error
+                raise
 
     def hash(self, hasher: Hasher, start: int, end: int) -> None:
         with self._in_use():
@@ -109,15 +114,23 @@ class Partial:
             start_writeback(self._data, start, end - start)
 
     def sync(self) -> None:
+        """Once it returns, all that was written is on the disk."""
         with self._in_use():
-            os.fsync(self._data)
+            # The kernel may drop pages that it could not write, and it says so only once.
+            if self._failure is not None:
+                raise self._failure
+            try:
+                os.fsync(self._data)
+            except OSError as error:
+                self._failure = error
+                raise
 
     def seal(self, size: int) -> None:
         """Make it fit to be published."""
         with self._in_use():
             if os.fstat(self._data).st_size != size:
                 os.ftruncate(self._data, size)
-            os.fsync(self._data)
+        self.sync()
 
     def note(self, checkpoint: Checkpoint) -> None:
         with self._in_use():
@@ -143,6 +156,9 @@ class Partial:
 
     def release(self, checkpoint: Checkpoint) -> None:
         """Leave it for the next owner, who may have it once our last write has returned."""
+        if not checkpoint.ranges:
+            self.discard()
+            return
         with contextlib.suppress(OSError):
             self.note(checkpoint)
         self._close_after(lambda: self._append(replace(checkpoint, released=True)))

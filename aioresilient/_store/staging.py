@@ -7,16 +7,27 @@ has appeared meanwhile. Its files then count, and what is still staged moves in 
 import contextlib
 import errno
 import os
+import time
 from collections.abc import Sequence
 
 from aioresilient._plan.entry import Entry
 from aioresilient._plan.paths import STATE_FOLDER
 from aioresilient._plan.pin import Pin
-from aioresilient._store.files import names_in, remove, status_of
+from aioresilient._store.files import (
+    in_folder,
+    names_in,
+    remove,
+    remove_tree,
+    status_of,
+    temporary_in,
+)
 from aioresilient._store.folder import Folder
-from aioresilient._store.layout import Content, Finding, Layout, short_hash
+from aioresilient._store.layout import Content, Finding, Layout, identity_of, short_hash
+from aioresilient._store.leftovers import is_in_use, leftovers_among
 from aioresilient._store.lock import FileLock
 from aioresilient._store.records import FILE_NAME
+
+_NO_LINKS = frozenset({errno.EPERM, errno.ENOSYS, errno.EOPNOTSUPP, errno.EMLINK, errno.EXDEV})
 
 
 def staging_area(root: str) -> str:
@@ -42,6 +53,7 @@ class StagedFolder(Layout):
         self._final = Folder(root, pin, distrust=distrust)
         self._ready: set[str] = set()
         """Staged files that are known to be right."""
+        self._began = time.time()
         self.root = root
         self.state = self._area.state
 
@@ -59,9 +71,8 @@ class StagedFolder(Layout):
         return self._final.known_version(entry)
 
     def start_afresh(self) -> None:
-        import shutil
-
-        shutil.rmtree(self._area.root, ignore_errors=True)
+        if not is_in_use(self.state):
+            remove_tree(self._area.root)
 
     def open(self) -> None:
         self._area.open()
@@ -80,62 +91,103 @@ class StagedFolder(Layout):
         return self._area.locations(entry) + self._final.locations(entry)
 
     def finish(self, entries: Sequence[Entry]) -> bool:
-        wanted = {entry.path for entry in entries}
-        if not os.path.exists(self.root) and not self._appear(wanted):
+        if not (os.path.exists(self.root) or self._appear(entries)):
             return False
         if os.path.exists(self._area.root):
             self._merge(entries)
-        if not all(os.path.exists(f"{self.root}/{path}") for path in wanted):
+            self._area.sweep(entries)
+        if not all(os.path.exists(f"{self.root}/{entry.path}") for entry in entries):
             return False
         return self._final.finish(entries)
 
-    def _appear(self, wanted: set[str]) -> bool:
-        if not wanted:
-            self.open()
-        if self._prune(wanted) == len(wanted):
-            self._area.tidy()
-            try:
-                os.rename(self._area.root, os.path.realpath(self.root))
-            except OSError as error:
-                if error.errno not in (errno.ENOENT, errno.ENOTEMPTY, errno.EEXIST):
-                    raise
+    def _appear(self, entries: Sequence[Entry]) -> bool:
+        if not entries:
+            os.makedirs(self.root, exist_ok=True)
+            return True
+        staged, wanted = self._staged(), {entry.path for entry in entries}
+        if staged >= wanted:
+            partials = leftovers_among(self.state, names_in(self.state))
+            if staged == wanted and not any(other.in_use for other in partials):
+                _remove_empty_folders(self._area.root)
+                self._rename(self._area.root)
+            elif self._appear_by_links(entries):
+                self._prune(staged - wanted)
         return os.path.exists(self.root)
 
-    def _prune(self, wanted: set[str]) -> int:
-        """Remove what an earlier run staged for another choice of files. Count what stays."""
-        area, kept = self._area.root, 0
-        for folder, _, names in os.walk(area, topdown=False):
+    def _staged(self) -> set[str]:
+        area, paths = self._area.root, set[str]()
+        for folder, _, names in os.walk(area):
             prefix = f"{folder}/"[len(area) + 1 :]
-            if prefix.startswith(f"{STATE_FOLDER}/"):
-                continue
-            for name in names:
-                if prefix + name in wanted:
-                    kept += 1
-                else:
-                    remove(f"{folder}/{name}")
-            if prefix:
-                with contextlib.suppress(OSError):
-                    os.rmdir(folder)
-        return kept
+            if not prefix.startswith(f"{STATE_FOLDER}/"):
+                paths.update(prefix + name for name in names)
+        return paths
+
+    def _rename(self, folder: str) -> bool:
+        try:
+            os.rename(folder, os.path.realpath(self.root))
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ENOTEMPTY, errno.EEXIST):
+                raise
+            return False
+        return True
+
+    def _appear_by_links(self, entries: Sequence[Entry]) -> bool:
+        """The area holds others' work too, so it stays, and our files are linked into a copy."""
+        copy = temporary_in(self.state, self.key(entries[0]))
+        try:
+            for entry in entries:
+                self._link(entry.path, copy)
+            with contextlib.suppress(FileNotFoundError):
+                self._link(f"{STATE_FOLDER}/{FILE_NAME}", copy)
+            return self._rename(copy)
+        except FileNotFoundError:  # Another process was quicker.
+            return False
+        except OSError as error:
+            if error.errno not in _NO_LINKS:
+                raise
+            os.makedirs(self.root, exist_ok=True)
+            return True
+        finally:
+            remove_tree(copy)
+
+    def _link(self, path: str, copy: str) -> None:
+        source, link = f"{self._area.root}/{path}", f"{copy}/{path}"
+        os.stat(source)  # Or its absence would be taken for that of the link's folder.
+        in_folder(link, lambda: os.link(source, link))
+
+    def _prune(self, unwanted: set[str]) -> None:
+        """Remove what an earlier run staged for another commit or another choice of files."""
+        if unwanted and not is_in_use(self.state):
+            for path in (f"{self._area.root}/{path}" for path in unwanted):
+                if (status := status_of(path)) and status.st_mtime < self._began:
+                    remove(path)
 
     def _merge(self, entries: Sequence[Entry]) -> None:
         for entry in entries:
             path = f"{self._area.root}/{entry.path}"
-            if entry.path not in self._ready:
+            if (status := status_of(path)) is None:
+                continue
+            there = status_of(f"{self.root}/{entry.path}")
+            if entry.path not in self._ready or (there and os.path.samestat(status, there)):
                 remove(path)
-            elif status := status_of(path):
-                record = self._area.records.of(entry.path, status)
-                content = record.content if record else Content(str(entry.digest))
-                with contextlib.suppress(FileNotFoundError):  # Another process has moved it.
-                    self._final.publish(entry, path, content)
+                continue
+            record = self._area.records.of(entry.path, status)
+            content = record.content if record else Content(identity_of(entry.digest, ""))
+            with contextlib.suppress(FileNotFoundError):  # Another process has moved it.
+                self._final.publish(entry, path, content)
 
     def tidy(self) -> None:
         self._final.tidy()
         with contextlib.suppress(OSError):
-            for folder, _, _ in os.walk(self._area.root, topdown=False):
-                with contextlib.suppress(OSError):
-                    os.rmdir(folder)
+            _remove_empty_folders(self._area.root)
             if names_in(self._area.root) == [STATE_FOLDER] and names_in(self.state) == [FILE_NAME]:
                 remove(self._area.records.path)
                 os.rmdir(self.state)
                 os.rmdir(self._area.root)
+
+
+def _remove_empty_folders(root: str) -> None:
+    for folder, _, names in os.walk(root, topdown=False):
+        if not names:
+            with contextlib.suppress(OSError):
+                os.rmdir(folder)

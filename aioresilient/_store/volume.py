@@ -62,13 +62,13 @@ def free_bytes(folder: str) -> int | None:
 def check_room(folder: str, needed: int, *, shown: str) -> None:
     free = free_bytes(folder)
     if free is not None and needed > free:
-        raise _no_room(shown, needed, free)
+        raise no_room(shown, needed, free)
 
 
 def disk_error(error: OSError, folder: str, needed: int) -> DiskError:
     """Explain a failure of the destination, which still had `needed` bytes to take."""
     if error.errno == errno.ENOSPC:
-        return _no_room(folder, needed, free_bytes(folder) or 0)
+        return no_room(folder, needed, free_bytes(folder) or 0)
     if error.errno == errno.EDQUOT:
         return DiskError(
             f"the quota for {printable(folder)} is spent and {needed:,} more bytes are needed; "
@@ -79,8 +79,10 @@ def disk_error(error: OSError, folder: str, needed: int) -> DiskError:
     return DiskError(f"cannot write {culprit} ({reason}); fix that or choose another destination")
 
 
-def _no_room(folder: str, needed: int, free: int) -> DiskError:
+def no_room(folder: str, needed: int, free: int) -> DiskError:
+    figures = f"{needed:,} bytes are needed and {free:,} are free"
+    if needed <= free:
+        figures = f"though {free:,} bytes are free, it takes no more data or files"
     return DiskError(
-        f"{printable(folder)} is too full: {needed:,} bytes are needed and {free:,} are free; "
-        "make room and run again, which resumes"
+        f"{printable(folder)} is too full: {figures}; make room and run again, which resumes"
     )

@@ -1,15 +1,14 @@
 """One file, from claiming it to publishing it, through the hiccups of its destination."""
 
 import asyncio
+import os
 from collections.abc import Sequence
 from time import monotonic
 
 from aioresilient._plan.entry import Entry
-from aioresilient._retry import (
-    RetryEvent,
-    call_while_progressing,
-)
-from aioresilient._store.claim import Claim, Rival
+from aioresilient._plan.paths import printable
+from aioresilient._retry import RetryEvent, call_while_progressing
+from aioresilient._store.claim import Claim, Contested, Rival
 from aioresilient._store.layout import Layout
 from aioresilient._store.leftovers import QUIET_AFTER
 from aioresilient._store.volume import disk_error
@@ -22,17 +21,20 @@ from aioresilient._transfer.tracker import Tally
 _VANISHINGS = 4
 _FOREIGN_QUIET_AFTER = 30.0
 """huggingface_hub keeps no journal, and its partial file grows only every 10 MiB."""
+_IDLE_AFTER = 900.0
+"""For a rival that is alive but gains no byte. It is longer than any wait that a server may ask."""
 
 
 class StorageEffort:
     """The combinator's `Headway` for the destination."""
 
     shared = 0
-    excused = 0.0
 
     def __init__(self, context: Context, tally: Tally) -> None:
         self._tally = tally
         self._vanished = 0
+        self._began = monotonic()
+        self._first_failure: float | None = None
         self.policy = context.kit.storage_policy
 
     @property
@@ -40,10 +42,16 @@ class StorageEffort:
         return 0.0 if self._vanished > _VANISHINGS else None
 
     @property
+    def excused(self) -> float:
+        """The first attempt may have hashed, or waited for a lock, for any length of time."""
+        return (self._first_failure or monotonic()) - self._began
+
+    @property
     def own(self) -> int:
         return self._tally.done
 
     def waiting(self, event: RetryEvent) -> None:
+        self._first_failure = self._first_failure or monotonic()
         self._tally.retries += 1
         self._vanished += isinstance(event.error, FileNotFoundError)
         self._tally.wait(f"waiting for the destination: {describe(event.error)}", event.delay)
@@ -71,16 +79,20 @@ class Arrival:
 
     async def _with_retries(self, nearby: Sequence[Arrived]) -> Arrived:
         async def store() -> Arrived:
-            return await self._attempt(nearby)
+            while True:
+                try:
+                    return await self._attempt(nearby)
+                except Contested:  # Both may have given way, so they must not return together.
+                    await asyncio.sleep(os.urandom(1)[0] / 1024)
 
         effort = StorageEffort(self._context, self._tally)
         return await call_while_progressing(effort.policy, store, effort)
 
     async def _attempt(self, nearby: Sequence[Arrived]) -> Arrived:
-        claim = Claim(self._layout, self._entry, fresh=self._fresh)
-        self._fresh = False
+        claim = Claim(self._layout, self._entry, fresh=self._fresh, yielding=True)
         try:
-            await self._obtain(claim)
+            await self.obtain(claim)
+            self._fresh = False
             if claim.present:
                 return Arrived(self._layout.locations(self._entry), self._entry.size)
             return await Rounds(self._context, claim, self._tally).run(nearby)
@@ -88,28 +100,37 @@ class Arrival:
             if not claim.released:
                 await chores.finish(claim.release)
 
-    async def _obtain(self, claim: Claim) -> None:
+    async def obtain(self, claim: Claim) -> None:
         """Wait for as long as another process is getting somewhere with the file."""
-        kit, pause = self._context.kit, 0.02
+        kit, path, pause = self._context.kit, printable(self._entry.path), 0.02
         last: Rival | None = None
+        stalled = None
         heard_at = monotonic()
         # Looking at a large file may mean hashing it, which must not hold up a batch.
         batched = claim.small or self._entry.size is None
         while rival := await (kit.claims.run(claim) if batched else chores.run(claim.attempt)):
-            if rival != last or rival.alive:
+            if rival != last:
                 last, heard_at = rival, monotonic()
             self._tally.done = max(self._tally.done, min(rival.bytes_done or 0, self._most))
-            self._tally.wait(f"waiting for {rival.who}, which is fetching {self._entry.path}", 0.5)
-            patience = QUIET_AFTER if rival.bytes_done is None else _FOREIGN_QUIET_AFTER
-            if rival.alive is False or monotonic() - heard_at > patience:
-                who = rival.who if not claim.small else await chores.run(claim.holder)
-                logger.warning("Taking over %s, on which %s has stalled", self._entry.path, who)
-                claim.insist = True
+            self._tally.wait(f"waiting for {rival.who}, which is fetching {path}", 0.5)
+            if monotonic() - heard_at >= _patience_with(rival):
+                stalled = await chores.run(claim.holder) if claim.small else rival.who
+                claim.insist()
+                last = None
             else:
                 await asyncio.sleep(pause)
                 pause = min(1.5 * pause, 0.25)
+        if stalled and not claim.present:
+            logger.warning("Taking over %s, on which %s has stalled", path, stalled)
         self._tally.wait("", 0)
 
     @property
     def _most(self) -> int:
         return 1 << 63 if self._entry.size is None else self._entry.size
+
+
+def _patience_with(rival: Rival) -> float:
+    """Seconds to wait for a rival that gains no byte."""
+    if rival.alive is not None:
+        return _IDLE_AFTER if rival.alive else 0.0
+    return QUIET_AFTER if rival.bytes_done is None else _FOREIGN_QUIET_AFTER

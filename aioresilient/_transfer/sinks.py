@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import hashlib
+import os
 from collections.abc import Callable
 from time import monotonic
 
@@ -13,6 +14,7 @@ from aioresilient._store.journal import Checkpoint
 from aioresilient._store.layout import Content
 from aioresilient._store.partial import Partial
 from aioresilient._tasks.crew import Bell, stop
+from aioresilient._tasks.threads import stop_if_cancelled
 from aioresilient._transfer.kit import Kit, chores, hashers, journals, writers
 
 _CHECKPOINT_EVERY = 0.1
@@ -68,8 +70,6 @@ class DiskSink:
         self._hashed = 0
         self._prefix = self.written.prefix
         self._safe = saved.ranges
-        self._sound = True
-        """No write or sync has failed, after which the page cache may differ from the disk."""
         self._published = False
         self._complete = False
         self._grown = Bell()
@@ -77,11 +77,7 @@ class DiskSink:
         self._keeper = asyncio.create_task(self._keep_journal())
 
     async def write(self, data: memoryview, offset: int) -> None:
-        try:
-            await writers.run(self._partial.write, data, offset)
-        except OSError:
-            self._sound = False
-            raise
+        await writers.run(self._partial.write, data, offset)
         self.written.add(offset, offset + len(data))
         self._prefix = self.written.prefix
         if self._hasher is not None and self._prefix > self._hashed:
@@ -91,7 +87,6 @@ class DiskSink:
         try:
             await (self._sync_behind() if self._hasher is None else self._hash_behind(self._hasher))
         except OSError as error:
-            self._sound = False
             self._fail(error)
             return error
         return None
@@ -128,14 +123,21 @@ class DiskSink:
         touched = monotonic()
         while True:
             await asyncio.sleep(_CHECKPOINT_EVERY)
-            # A journal that fails costs only a resume, and the next try may work.
-            with contextlib.suppress(OSError):
+            try:
                 if (checkpoint := self._checkpoint()) != self._partial.checkpoint:
                     await journals.run(self._partial.note, checkpoint)
+                if monotonic() - touched >= _TOUCH_EVERY:
+                    await journals.run(self._keep_alive)
                     touched = monotonic()
-                elif monotonic() - touched >= _TOUCH_EVERY:
-                    await journals.run(self._partial.touch)
-                    touched = monotonic()
+            except FileNotFoundError as error:
+                self._fail(error)
+            except OSError:
+                pass  # A journal that fails costs only a resume, and the next try may work.
+
+    def _keep_alive(self) -> None:
+        """A file that was removed or taken over can never be published, so fetch no more of it."""
+        self._partial.touch()
+        os.stat(self._partial.path)
 
     async def digest(self, expected: Digest, size: int) -> str:
         assert self._hasher is not None
@@ -163,9 +165,9 @@ class DiskSink:
         try:
             self._partial.seal(size)
         except OSError:
-            # The kernel may have dropped pages that it could not write, and says so only once.
-            self._partial.discard()
+            self._partial.discard()  # Which of its bytes reached the disk is unknown.
             raise
+        stop_if_cancelled()  # The caller may have given up on a slow sync, and returned.
         self._claim.publish(self._partial, content)
         self._published = True
 
@@ -177,15 +179,11 @@ class DiskSink:
                 await journals.finish(self._release if keep else self._partial.discard)
 
     def _release(self) -> None:
-        if self._hasher is None and self._sound and self._saved.version is not None:
+        if self._hasher is None and self._saved.version is not None:
             with contextlib.suppress(OSError):
                 self._partial.sync()
                 self._safe = tuple(self.written)
-        checkpoint = self._checkpoint()
-        if checkpoint.ranges:
-            self._partial.release(checkpoint)
-        else:
-            self._partial.discard()
+        self._claim.set_aside(self._partial, self._checkpoint())
 
 
 Sink = MemorySink | DiskSink
