@@ -104,22 +104,18 @@ class Context:
         """A mirror of the Hub may be slow to answer while it fetches a file itself."""
         return self._hub_timeout if host == self.hub_origin else 0.0
 
-    async def get(
-        self, url: str, *, limit: int, hub: bool = False, patience: float | None = None
-    ) -> "Page":
+    async def get(self, url: str, *, limit: int, hub: bool = False) -> "Page":
         """Read a small document, with retries."""
         origin = origin_of(url)
         if origin == self.hub_origin:
             await self.authorize()
 
         async def request(silence: float) -> "Page":
-            if patience is None:
-                silence = max(silence, self._first_byte(origin))
+            silence = max(silence, self._first_byte(origin))
             session = self.kit.session
             return await session.get(url, self.credentials, limit=limit, silence=silence, hub=hub)
 
-        errand = Errand(self.kit, self.tracker.asking, origin, limit=patience)
-        return await errand.run(request, redact(url))
+        return await Errand(self.kit, self.tracker.asking, origin).run(request, redact(url))
 
 
 def _over(headers: Mapping[str, str], newer: Mapping[str, str]) -> dict[str, str]:

@@ -1,12 +1,14 @@
 """Where a source's files go, by the rules for `to`."""
 
+import contextlib
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from aioresilient._plan.entry import Entry
 from aioresilient._plan.paths import check_path
-from aioresilient._plan.urls import redact
+from aioresilient._plan.source import HubSource, Source, parse_source
+from aioresilient._plan.urls import redact, scheme_of
 from aioresilient._sources import hub_env
 from aioresilient._store.files import status_of
 from aioresilient._store.folder import Folder
@@ -16,7 +18,7 @@ from aioresilient._store.staging import folder_at
 from aioresilient._transfer.context import Context
 from aioresilient._transfer.request import Request
 from aioresilient._transfer.resolved import Resolved
-from aioresilient.errors import DiskError
+from aioresilient.errors import DiskError, ManifestError
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,8 +59,7 @@ def destination_of(context: Context, resolved: Resolved) -> Destination:
         symlinks = not hub_env.symlinks_disabled()
         cache = HubCache(context.cache, pin, symlinks=symlinks, distrust=request.distrust)
         return Destination(cache, manifest.files, os.path.join(cache.root, below), name)
-    blobs = pin and os.path.join(context.cache, pin.source.folder, "blobs")
-    blobs = blobs if blobs and os.path.isdir(blobs) else None
+    blobs = _blobs(context, resolved)
     if request.one_file or (resolved.single and pin is None):
         path = _file_path(request, manifest.files[0].path.rpartition("/")[2])
         root, file_name = os.path.split(path)
@@ -71,6 +72,18 @@ def destination_of(context: Context, resolved: Resolved) -> Destination:
     plain = request.lock_beside  # Other programs must see the locks, so nothing is staged.
     layout = _plain(request, root) if plain else folder_at(root, pin, distrust=request.distrust)
     return Destination(layout, manifest.files, os.path.join(root, below), name, blobs)
+
+
+def _blobs(context: Context, resolved: Resolved) -> str | None:
+    """A lock file, too, may name a repository whose files are in the cache."""
+    source: Source | None = resolved.pin.source if resolved.pin else None
+    if source is None and scheme_of(text := resolved.manifest.source or "") == "hf":
+        with contextlib.suppress(ManifestError):
+            source = parse_source(text, endpoint=context.endpoint)
+    if not isinstance(source, HubSource):
+        return None
+    blobs = os.path.join(context.cache, source.folder, "blobs")
+    return blobs if os.path.isdir(blobs) else None
 
 
 def _plain(request: Request, root: str) -> Folder:

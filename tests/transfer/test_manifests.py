@@ -31,6 +31,17 @@ async def test_a_lock_file_gives_the_same_bytes_after_the_branch_has_moved(hub, 
     assert not hub.matching("/api/models/")
 
 
+async def test_a_lock_file_takes_what_the_cache_holds_unless_it_is_damaged(hub, tmp_path):
+    hub.add("org/model", MODEL)
+    async with Client() as client:
+        snapshot = await client.prefetch("org/model")
+        (snapshot / "config.json").write_bytes(MODEL["config.json"].upper())
+        locked = Manifest.from_json((await client.resolve("org/model")).to_json())
+        hub.reset()
+        assert read_tree(await client.download(locked, tmp_path)) == MODEL
+    assert hub.file_bytes() == len(MODEL["config.json"])
+
+
 async def test_resolve_chooses_files_and_gives_sizes_and_digests(hub, server):
     hub.add("org/model", MODEL)
     async with Client() as client:
