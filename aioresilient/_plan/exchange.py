@@ -33,11 +33,16 @@ class _Lane:
 class Exchange:
     def __init__(self, node: str, chunks: int, held: int) -> None:
         self.held = held
+        self._chunks = chunks
         self._random = random.Random(node)
         self._stripe = sum(1 << chunk for chunk in range(0, chunks, LANES))
         self._lanes: list[_Lane] = []
         self._offers: dict[str, int] = {}
         self._durations: deque[float] = deque([_FIRST_GUESS], maxlen=2 * LANES)
+
+    @property
+    def complete(self) -> bool:
+        return self.held.bit_count() == self._chunks
 
     def meet(self, neighbours: Sequence[str]) -> list[int]:
         """Take a neighbour for each lane. Returns the lanes whose requests are to be dropped."""

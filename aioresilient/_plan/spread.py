@@ -68,7 +68,12 @@ class Spread:
         self._covered = 0
         for member in self._members.values():
             self._covered |= member.held
-            member.content_at = now  # It may have been waiting for the one that left.
+        self.begin(now)  # The others may have been waiting for the one that left.
+
+    def begin(self, now: float) -> None:
+        """Nobody counts as starved for the time before this."""
+        for member in self._members.values():
+            member.content_at = now
 
     def introductions(self) -> dict[str, list[str]]:
         """The neighbours of each member for which they have changed since the last call."""
@@ -93,7 +98,7 @@ class Spread:
         for chunk, (node, _) in self._reading.items():
             missing &= ~(1 << chunk)
             load[node] = load.get(node, 0) + 1
-        given = []
+        given: list[tuple[str, int]] = []
         for level in range(_READS_BY_ONE):
             for node in self._readers:
                 if not missing or len(self._reading) == ORIGIN_READS:

@@ -27,8 +27,10 @@ from pathlib import Path
 from unittest import mock
 
 from tests.support.server import Server
+from tests.support.waiting import wait_until
 
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
+_NOTICE_DEATHS_SOON = {"health_check_period_ms": 1000, "health_check_failure_threshold": 3}
 
 
 def isolated(command):
@@ -75,7 +77,8 @@ class LocalCluster:
             self._cluster = Cluster()
             stack.callback(self._cluster.shutdown)
             for number in range(self._size):
-                self.add(labels={"number": str(number)})
+                head = {} if number else {"_system_config": _NOTICE_DEATHS_SOON}
+                self.add(labels={"number": str(number)}, **head)
             self.address = self._cluster.address
             stack.callback(ray.shutdown)
             ray.init(address=self.address, logging_level="warning")
@@ -115,4 +118,8 @@ class LocalCluster:
         return node.node_id
 
     def kill(self, node_id):
+        """Kill all of a node's processes, and wait until Ray has noticed."""
+        import ray
+
         self._cluster.remove_node(self._nodes.pop(node_id), allow_graceful=False)
+        wait_until(lambda: node_id not in {n["NodeID"] for n in ray.nodes() if n["Alive"]})

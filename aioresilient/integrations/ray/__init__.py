@@ -1,0 +1,79 @@
+"""Prefetch onto every node of a Ray cluster, reading the origin once. Ray is imported on use."""
+
+from collections.abc import Mapping
+from typing import Unpack
+
+from aioresilient._retry import checks
+from aioresilient._tasks.loop import Work
+from aioresilient._transfer.call import Call, Reporter
+from aioresilient._transfer.configure import make_settings
+from aioresilient._transfer.options import PrefetchOptions, prefetch_request
+from aioresilient._transfer.request import Place, SourceLike
+from aioresilient.integrations.ray._progress import ClusterTracker
+from aioresilient.integrations.ray._result import ClusterResult, NodeResult, raise_for_failures
+from aioresilient.integrations.ray._start import STALL_TIMEOUT, run_on_cluster
+
+__all__ = ["ClusterResult", "NodeResult", "prefetch_cluster", "prefetch_cluster_sync"]
+
+
+class _Options(PrefetchOptions, total=False):
+    address: str | None
+    labels: Mapping[str, str] | None
+    max_rate: float | str | None
+    stall_timeout: float
+    check: bool
+
+
+async def prefetch_cluster(
+    source: SourceLike, to: Place | None = None, **options: Unpack[_Options]
+) -> ClusterResult:
+    """Put a verified copy of `source` on every live node. Each chunk leaves the origin once.
+
+    It takes the options of `aioresilient.prefetch`, and these:
+
+    Args:
+        to: A folder on each node, where `{node_id}` stands for the node's Ray id, as it does in
+            `cache_dir`. Without it, a Hub source goes into each node's Hugging Face cache.
+        labels: Only nodes that have all of these Ray labels take part.
+        address: The cluster to connect to, if this process is not connected yet. By default it is
+            `RAY_ADDRESS`, or the one on this machine. No cluster is ever started.
+        stall_timeout: Seconds after which a node or disk that does not answer is given up.
+        check: False returns the result even if some nodes have failed.
+
+    Raises:
+        aioresilient.errors.TransferError: The source cannot be read; or some nodes have failed,
+            which is raised once the others have finished, and names them.
+        TimeoutError: `timeout` has passed.
+    """
+    return await _start(source, to, options).wait()
+
+
+def prefetch_cluster_sync(
+    source: SourceLike, to: Place | None = None, **options: Unpack[_Options]
+) -> ClusterResult:
+    """`prefetch_cluster`, for blocking code. It is safe inside a running loop."""
+    return _start(source, to, options).block()
+
+
+def _start(source: SourceLike, to: Place | None, options: _Options) -> Call[ClusterResult]:
+    address, labels = options.pop("address", None), options.pop("labels", None) or {}
+    stall_timeout, check = options.pop("stall_timeout", STALL_TIMEOUT), options.pop("check", True)
+    settings = make_settings(max_rate=options.pop("max_rate", None))
+    checks.check_number("stall_timeout", stall_timeout, least=1)
+    if not isinstance(labels, Mapping) or not all(isinstance(v, str) for v in labels.values()):
+        raise TypeError('labels must map names to text, as in {"ray.io/accelerator-type": "H100"}.')
+    if isinstance(source, list | tuple):
+        raise TypeError("prefetch_cluster takes one source; call it once for each.")
+    request = prefetch_request(source, to, options)
+    tracker = ClusterTracker()
+    reporter = Reporter(options.get("progress"), tracker)
+
+    async def run() -> ClusterResult:
+        result = await run_on_cluster(
+            request, tracker, settings, address=address, labels=labels, stall_timeout=stall_timeout
+        )
+        if check:
+            raise_for_failures(result)
+        return result
+
+    return Call(Work(run), tracker, reporter)

@@ -1,0 +1,96 @@
+"""A node's reads from the source, with the engine's retries and mirrors."""
+
+from collections.abc import Awaitable, Callable, Collection
+
+from aioresilient._plan.chunks import Piece
+from aioresilient._plan.entry import Entry
+from aioresilient._tasks.crew import in_lanes
+from aioresilient._transfer.kit import chores
+from aioresilient._transfer.place import Place
+from aioresilient._transfer.spans import read_span
+from aioresilient._transfer.tracker import Tally
+from aioresilient.errors import NotFoundError
+from aioresilient.integrations.ray._messages import Report
+from aioresilient.integrations.ray._shelf import Load
+from aioresilient.integrations.ray._site import Site
+
+_STREAMS = 4
+_SHORTEST_PART = 1 << 20
+_FILES_AT_ONCE = 16
+
+
+class Origin:
+    def __init__(self, site: Site, report: Report, tally: Tally, place: int | None) -> None:
+        self._site = site
+        self._report = report
+        self._tally = tally
+        self._place = place
+        self._known: dict[int, list[Place]] = {}
+
+    def _places(self, file: int) -> list[Place]:
+        entry = self._site.entries[file]
+        places = self._site.context.places(entry)
+        if entry.digest is None:  # Nothing could show that two places hold the same bytes.
+            return places[:1]
+        return places if self._place is None else [places[self._place % len(places)]]
+
+    async def read_batch(self, pieces: list[Piece]) -> Load:
+        load = []
+
+        async def read(piece: Piece) -> None:
+            load.append((piece, await self._read(piece, self._places(piece.file))))
+
+        await in_lanes(read, pieces, _FILES_AT_ONCE)
+        return load
+
+    async def read_parts(self, gaps: list[Piece], store: Callable[[Load], Awaitable[None]]) -> None:
+        """Read from one large file, on several connections, storing each part as it arrives."""
+        file = gaps[0].file
+        if file not in self._known:  # They keep the signed URL, which saves a request a part.
+            self._known[file] = self._places(file)
+        step = max(_SHORTEST_PART, -(-(gaps[-1].end - gaps[0].start) // _STREAMS))
+        parts = [
+            Piece(file, at, min(at + step, end))
+            for _, start, end in gaps
+            for at in range(start, end, step)
+        ]
+
+        async def read(part: Piece) -> None:
+            await store([(part, await self._read(part, self._known[file]))])
+
+        await in_lanes(read, parts, _STREAMS)
+
+    async def _read(self, piece: Piece, places: list[Place]) -> memoryview:
+        file, start, end = piece
+        if start == end:
+            return memoryview(b"")
+        site = self._site
+        data = await read_span(site.context, site.entries[file], (start, end), places, self._tally)
+        self._report.origin_bytes += len(data)
+        return memoryview(data)
+
+    async def fetch_alone(self, files: Collection[int]) -> None:
+        """Fetch whole files, and report what they turned out to be."""
+        measured = {}
+
+        async def fetch(file: int) -> None:
+            measured[file] = await self._fetch_whole(file)
+
+        await in_lanes(fetch, files, _FILES_AT_ONCE)
+        self._report.measured = measured
+
+    async def _fetch_whole(self, file: int) -> Entry | None:
+        site, tally = self._site, Tally()
+        entry = site.entries[file]
+        if any(map(site.context.is_on_hub, entry.urls)):
+            await site.context.authorize()
+        try:
+            await site.fetch(entry, tally)
+        except NotFoundError:
+            if entry.optional:
+                return None
+            raise
+        finally:
+            self._report.origin_bytes += tally.moved
+        async with site.disk(tally.size or 0):
+            return await chores.run(site.measure, entry)

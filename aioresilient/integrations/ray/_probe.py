@@ -1,0 +1,74 @@
+"""Finding out which files several nodes can read in parts.
+
+That takes a size, a source that honours ranges, and a digest or a validator to show that all parts
+are of one version. The Hub, buckets and folders list these. Any other server is asked for one byte.
+"""
+
+from dataclasses import replace
+
+from aioresilient._plan.entry import Entry
+from aioresilient._plan.urls import HTTP_SCHEMES, origin_of, scheme_of
+from aioresilient._sources.base import SourceChanged
+from aioresilient._store.claim import SMALL
+from aioresilient._tasks.crew import in_lanes
+from aioresilient._transfer.assembly import Assembly, WrongSize
+from aioresilient._transfer.context import Context
+from aioresilient._transfer.fetch import Fetch
+from aioresilient._transfer.sinks import MemorySink
+from aioresilient._transfer.tracker import Tally
+from aioresilient.errors import TransferError
+
+_AT_ONCE = 32
+_PATIENCE = 5.0
+
+
+async def probe(context: Context, entries: list[Entry]) -> list[int]:
+    """Complete `entries` where possible. Returns those that one node has to fetch alone."""
+    alone = [file for file, entry in enumerate(entries) if not entry.split]
+    ranged: dict[str, bool] = {}
+    failing: set[str] = set()
+
+    async def ask(file: int) -> None:
+        entry = entries[file]
+        host = origin_of(entry.urls[0])
+        if _is_described(entry) and not entry.optional:
+            if (entry.size or 0) <= SMALL or not _may_ignore_ranges(context, entry.urls[0]):
+                return
+            if host not in ranged and (answer := await _first_byte(context, entry)):
+                ranged[host] = answer[1]
+            if not ranged.setdefault(host, True):
+                alone.append(file)
+        elif host not in failing and (answer := await _first_byte(context, entry)):
+            entries[file], in_parts = answer
+            if not (in_parts and _is_described(entries[file])):
+                alone.append(file)
+        else:  # A node will try the mirrors too, and wait as long as the policy allows.
+            alone.append(file)
+            if not entry.optional:
+                failing.add(host)
+
+    await in_lanes(ask, [file for file, entry in enumerate(entries) if entry.split], _AT_ONCE)
+    return sorted(alone)
+
+
+def _is_described(entry: Entry) -> bool:
+    return entry.size is not None and (entry.digest or entry.version) is not None
+
+
+def _may_ignore_ranges(context: Context, url: str) -> bool:
+    return scheme_of(url) in HTTP_SCHEMES and not context.is_on_hub(url)
+
+
+async def _first_byte(context: Context, entry: Entry) -> tuple[Entry, bool] | None:
+    """The entry as its first place describes it, and whether that honours ranges."""
+
+    async def open_sink(size: int | None, version: str | None) -> MemorySink:
+        return MemorySink(context.kit)
+
+    file = Assembly(entry, Tally(), open_sink, part=(0, 1))
+    try:
+        place = context.places(entry)[0]
+        await Fetch(context.kit, file, [place], patience=_PATIENCE).run()
+    except (TransferError, SourceChanged, WrongSize):
+        return None
+    return replace(entry, size=file.size, version=file.version), bool(place.ranged)

@@ -1,0 +1,168 @@
+"""A node's destination as a whole: what is there, who writes to it, and its conclusion."""
+
+import asyncio
+import contextlib
+import hashlib
+import os
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from dataclasses import replace
+from io import BufferedReader
+from typing import TypeVar, TypeVarTuple
+
+from aioresilient._plan.digest import Digest
+from aioresilient._plan.entry import Entry
+from aioresilient._plan.paths import printable
+from aioresilient._store.files import NEW_FILE, open_in_folder, remove, write_at
+from aioresilient._store.layout import Finding, short_hash
+from aioresilient._store.volume import disk_error
+from aioresilient._tasks.crew import in_lanes
+from aioresilient._transfer.arrival import Arrival
+from aioresilient._transfer.context import Context
+from aioresilient._transfer.destination import Destination
+from aioresilient._transfer.kit import chores
+from aioresilient._transfer.rounds import Arrived
+from aioresilient._transfer.tracker import Tally
+from aioresilient.errors import DiskError
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
+
+_SLOWEST_DISK = 5e6  # Bytes a second. A step on a large file is given that much longer.
+_LANES = 8
+
+
+class Site:
+    def __init__(self, context: Context, destination: Destination, stall_timeout: float) -> None:
+        self.context = context
+        self.entries = destination.entries
+        self.layout = destination.layout
+        self.path = destination.result
+        self._destination = destination
+        self._stall_timeout = stall_timeout
+        self._ballot: str | None = None
+        self._twins: dict[Digest | None, list[Entry]] = {}
+        for entry in self.entries:
+            if entry.digest is not None:
+                self._twins.setdefault(entry.digest, []).append(entry)
+
+    @contextlib.asynccontextmanager
+    async def disk(self, size: int = 0) -> AsyncIterator[None]:
+        """A step on this many bytes of the destination, which may fail or hang."""
+        limit = self._stall_timeout + size / _SLOWEST_DISK
+        deadline = asyncio.timeout(limit)
+        try:
+            async with deadline:
+                yield
+        except OSError as error:
+            if not deadline.expired():
+                raise disk_error(error, self.layout.root, size) from error
+            raise DiskError(
+                f"{printable(self.layout.root)} has not answered for {limit:.0f} s; check its mount"
+            ) from None
+
+    async def call(self, function: Callable[[*Args], T], *args: *Args, size: int = 0) -> T:
+        async with self.disk(size):
+            return await chores.run(function, *args)
+
+    async def missing(self, files: Iterable[int]) -> set[int]:
+        """Looking writes nothing, and may mean hashing."""
+        found = set()
+
+        async def look(file: int) -> None:
+            entry = self.entries[file]
+            finding = await self.call(self.layout.look, entry, size=entry.size or 0)
+            if finding is not Finding.PRESENT:
+                found.add(file)
+
+        await in_lanes(look, list(files), _LANES)
+        return found
+
+    async def elect(self, name: str, node: str) -> str:
+        """The first node to get here writes for all that see the same folder."""
+        parent, own_name = os.path.split(self.layout.root)
+        folder = parent if self.layout.staged else self.layout.state  # A staging area moves.
+        ballot = f"{folder}/.{short_hash(f'{name}/{own_name}')}.tmp"
+        async with self.disk():
+            while not (writer := await chores.run(self._vote, ballot, node)):  # noqa: ASYNC110
+                await asyncio.sleep(0.05)
+        return writer
+
+    def _vote(self, ballot: str, node: str) -> str:
+        """Empty while the winner has yet to sign."""
+        try:
+            descriptor = open_in_folder(ballot, NEW_FILE)
+        except FileExistsError:
+            with contextlib.suppress(FileNotFoundError), open(ballot) as file:
+                return file.read()
+            return ""
+        self._ballot = ballot
+        try:
+            write_at(descriptor, node.encode(), 0)
+        finally:
+            os.close(descriptor)
+        return node
+
+    async def bring_nearby(self, files: Iterable[int]) -> set[int]:
+        """Link or copy what this machine has under another name. Returns the other files."""
+        left = set()
+
+        async def bring(file: int) -> None:
+            entry = self.entries[file]
+            size = entry.size or 0
+            if await self.call(self.layout.settle, entry, size=size):
+                return
+            if paths := await self.call(self._copy_of, entry, size=size):
+                await self.fetch(entry, Tally(size), Arrived(paths))
+            else:
+                left.add(file)
+
+        await in_lanes(bring, list(files), _LANES)
+        return left
+
+    def _copy_of(self, entry: Entry) -> tuple[str, ...]:
+        if (blob := self._destination.cached_blob(entry)) and os.path.exists(blob):
+            return (blob,)
+        for twin in self._twins.get(entry.digest, ()):
+            if twin is not entry and self.layout.look(twin) is Finding.PRESENT:
+                return self.layout.locations(twin)
+        return ()
+
+    async def fetch(self, entry: Entry, tally: Tally, *nearby: Arrived) -> None:
+        """As a single machine would."""
+        await Arrival(self.context, self.layout, entry, tally).run(nearby)
+
+    @contextlib.contextmanager
+    def opened(self, entry: Entry, *unpublished: str) -> Iterator[BufferedReader]:
+        """A file only moves forward through these places, so one on its way is found, too."""
+        *earlier, last = *unpublished, *self.layout.locations(entry)
+        with contextlib.ExitStack() as stack:
+            for path in earlier:
+                with contextlib.suppress(FileNotFoundError):
+                    file = stack.enter_context(open(path, "rb"))
+                    break
+            else:
+                file = stack.enter_context(open(last, "rb"))
+            yield file
+
+    def measure(self, entry: Entry) -> Entry:
+        """A published file's entry, with all that other nodes need to check their copies."""
+        with self.opened(entry) as file:
+            size = os.fstat(file.fileno()).st_size
+            if entry.digest is not None:
+                return replace(entry, size=size)
+            digest = Digest("sha256", hashlib.file_digest(file, "sha256").hexdigest())
+        return replace(entry, size=size, digest=digest)
+
+    async def conclude(self, settled: Iterable[int]) -> None:
+        """Add the files that repeat another's content, and make the destination whole."""
+        if missing := await self.missing(set(range(len(self.entries))) - set(settled)):
+            await self.call(self.layout.open)
+            missing = await self.bring_nearby(missing)
+        if missing or not await self.call(self.layout.finish, self.entries):
+            root = printable(self.layout.root)
+            raise DiskError(f"files keep vanishing from {root}; find what removes them")
+
+    def tidy(self) -> None:
+        if self._ballot is not None:
+            remove(self._ballot)
+        self.layout.tidy()

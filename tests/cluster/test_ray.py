@@ -1,0 +1,73 @@
+"""Runs `on_ray.py` in a network namespace, and checks here what needs no cluster."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from aioresilient.integrations.ray import prefetch_cluster_sync
+from tests.support.processes import run_cli, run_python
+from tests.support.ray_cluster import isolated, why_not_isolated
+
+WITHOUT_RAY = "import sys; sys.modules['ray'] = None\n"
+
+
+@pytest.mark.timeout(900)
+def test_on_a_real_cluster(request):
+    if reason := why_not_isolated():
+        message = f"Ray runs only in a network namespace, and none can be made here: {reason}"
+        (pytest.fail if "CI" in os.environ else pytest.skip)(message)
+    command = [sys.executable, "-m", "pytest", "-v", Path(__file__).with_name("on_ray.py")]
+    done = subprocess.run(
+        isolated([*command, "-p", "no:cacheprovider"]),
+        cwd=request.config.rootpath,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    if done.returncode:
+        pytest.fail(done.stdout, pytrace=False)
+
+
+def test_ray_is_imported_on_use_and_its_absence_is_explained():
+    done = run_python(
+        WITHOUT_RAY
+        + "from aioresilient.integrations.ray import prefetch_cluster_sync\n"
+        + "prefetch_cluster_sync('org/model')"
+    )
+    assert done.stderr.endswith("ray is not installed; run `pip install 'aioresilient[ray]'`\n")
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "advice"),
+    [
+        (["org/a", "org/b"], {}, "one source"),
+        ("org/a", {"labels": ["gpu"]}, "labels must map names to text"),
+        ("org/a", {"labels": {"rack": 1}}, "labels must map names to text"),
+        ("org/a", {"stall_timeout": 0}, "stall_timeout"),
+        ("org/a", {"local_dir": "x"}, "use to="),
+    ],
+)
+def test_bad_options_are_refused_before_ray_is_touched(source, options, advice, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    with pytest.raises((TypeError, ValueError), match=advice):
+        prefetch_cluster_sync(source, **options)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        (["--ray-label", "a=b"], "needs --ray"),
+        (["--ray", "auto", "--dry-run"], "this machine alone"),
+        (["--ray", "auto", "--ray-label", "gpu"], "NAME=VALUE"),
+        (["--ray", "auto", "https://127.0.0.1/b"], "one source"),
+        (["--ray", "auto"], "aioresilient[ray]"),
+    ],
+)
+def test_the_command_says_what_is_wrong(arguments, advice, tmp_path):
+    (tmp_path / "ray.py").write_text("raise ModuleNotFoundError(name='ray')")
+    done = run_cli("get", "org/model", *arguments, env={"PYTHONPATH": tmp_path})
+    assert (done.returncode, done.stdout) == (2, "")
+    assert advice in done.stderr
