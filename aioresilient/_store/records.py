@@ -61,6 +61,7 @@ class Records:
             for line in file:
                 if line.endswith(b"\n"):
                     self._read_up_to += len(line)
+                if line.endswith(b"]\n"):
                     self._lines += 1
                     with contextlib.suppress(ValueError, RecursionError):
                         self._take(json.loads(line), recent)
@@ -78,7 +79,7 @@ class Records:
         with contextlib.suppress(PermissionError):  # A teammate made it, under a strict umask.
             descriptor = open_in_folder(self.path, flags)
             try:
-                os.write(descriptor, line)
+                os.write(descriptor, b"\n" + line)  # The line before may be torn.
             finally:
                 os.close(descriptor)
 

@@ -70,8 +70,9 @@ def disk_error(error: OSError, folder: str, needed: int) -> DiskError:
     if error.errno == errno.ENOSPC:
         return no_room(folder, needed, free_bytes(folder) or 0)
     if error.errno == errno.EDQUOT:
+        more = f" and {needed:,} more bytes are needed" if needed else ""
         return DiskError(
-            f"the quota for {printable(folder)} is spent and {needed:,} more bytes are needed; "
+            f"the quota for {printable(folder)} is spent{more}; "
             "make room and run again, which resumes"
         )
     culprit = printable(os.fsdecode(error.filename2 or error.filename or folder))
@@ -81,8 +82,8 @@ def disk_error(error: OSError, folder: str, needed: int) -> DiskError:
 
 def no_room(folder: str, needed: int, free: int) -> DiskError:
     figures = f"{needed:,} bytes are needed and {free:,} are free"
-    if needed <= free:
-        figures = f"though {free:,} bytes are free, it takes no more data or files"
+    if needed <= free:  # It may be out of inodes.
+        figures = f"it takes no more, with {free:,} bytes free"
     return DiskError(
         f"{printable(folder)} is too full: {figures}; make room and run again, which resumes"
     )

@@ -8,7 +8,7 @@ from time import monotonic
 from aioresilient._plan.entry import Entry
 from aioresilient._plan.paths import printable
 from aioresilient._retry import RetryEvent, call_while_progressing
-from aioresilient._store.claim import Claim, Contested, Rival
+from aioresilient._store.claim import SMALL, Claim, Contested, Rival
 from aioresilient._store.layout import Layout
 from aioresilient._store.leftovers import QUIET_AFTER
 from aioresilient._store.volume import disk_error
@@ -72,7 +72,8 @@ class Arrival:
         try:
             return await self._with_retries(nearby)
         except OSError as error:
-            needed = max(0, (self._tally.size or entry.size or 0) - self._tally.done)
+            size = self._tally.size or entry.size or 0
+            needed = size if size <= SMALL else max(0, size - self._tally.done)
             raise disk_error(error, self._layout.root, needed) from error
         finally:
             open_files.give()

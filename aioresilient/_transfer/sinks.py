@@ -73,11 +73,12 @@ class DiskSink:
         self._published = False
         self._complete = False
         self._grown = Bell()
+        self._writer = writers.lend()
         self._follower = asyncio.create_task(self._follow())
         self._keeper = asyncio.create_task(self._keep_journal())
 
     async def write(self, data: memoryview, offset: int) -> None:
-        await writers.run(self._partial.write, data, offset)
+        await self._writer.run(self._partial.write, data, offset)
         self.written.add(offset, offset + len(data))
         self._prefix = self.written.prefix
         if self._hasher is not None and self._prefix > self._hashed:
@@ -172,6 +173,7 @@ class DiskSink:
         self._published = True
 
     async def close(self, *, keep: bool) -> None:
+        writers.take_back(self._writer, maybe_stuck=not self._published)
         try:
             await stop([self._follower, self._keeper])
         finally:

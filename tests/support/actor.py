@@ -12,6 +12,7 @@ import contextlib
 import errno
 import fcntl
 import gc
+import importlib
 import logging
 import os
 import signal
@@ -19,15 +20,15 @@ import threading
 import time
 from dataclasses import dataclass, field, replace
 
-import uvloop  # noqa: F401 (like the next two, so that no child has to import it)
-
-import aioresilient._sources.http.reader
-import aioresilient._sources.local  # noqa: F401
 from aioresilient import Backoff, Client, Retry
 from aioresilient._store import leftovers
 from aioresilient._transfer import arrival, sinks
 from aioresilient.errors import TransferError
+from tests.support.waiting import wait_until
 from tests.support.zygote import fork
+
+for late in ("uvloop", "encodings.idna", "shutil", "aioresilient._sources.http.reader"):
+    importlib.import_module(late)  # Once, and not in each child.
 
 _STEPS = "open pwrite write fsync ftruncate posix_fallocate utime"
 _STEPS += " rename replace link symlink unlink mkdir rmdir"
@@ -42,6 +43,7 @@ class Fate:
     errors: dict = field(default_factory=dict)
     """An errno for each of these steps."""
     cancel_after: float | None = None
+    connections: int | None = None
     quiet: float | None = None
     """Shortens the ten seconds after which a quiet owner is taken over, and all waits with it."""
     before: object = None
@@ -67,19 +69,42 @@ def run(target, **fate):
         return child.result()
 
 
-def open_under(folder):
-    """The files under `folder` that this process has open, where the system tells."""
+@contextlib.contextmanager
+def midway(target, after, *, when="", **fate):
+    """A child that has journaled `after` bytes and is sent no more until `target.unbend()`."""
+    target.hold_back(after, when=when)
+    with start(target, **fate) as child:
+        wait_until(lambda: target.journaled() >= after)
+        yield child
+
+
+def leave_partial(target, after, **fate):
+    """Kill a call once it has journaled `after` bytes, and clear the servers' records."""
+    with midway(target, after, **fate):
+        pass
+    target.unbend()
+    target.hub.reset()
+
+
+def age(target):
+    """Make every journal look as if it had been quiet for a minute."""
+    for journal in target.partials(".journal"):
+        os.utime(journal, (time.time() - 60,) * 2)
+
+
+def open_under(folder, pid="self"):
+    """The files under `folder` that a process has open, where the system tells."""
     paths = []
     with contextlib.suppress(FileNotFoundError):
-        for name in os.listdir("/proc/self/fd"):
+        for name in os.listdir(f"/proc/{pid}/fd"):
             with contextlib.suppress(FileNotFoundError):
-                paths.append(os.readlink(f"/proc/self/fd/{name}"))
+                paths.append(os.readlink(f"/proc/{pid}/fd/{name}"))
     return [path for path in paths if path.startswith(str(folder))]
 
 
 def _act(call, endpoint, base, fate):
     report = Report()
-    client = Client(endpoint=endpoint, token=False)
+    client = Client(endpoint=endpoint, token=False, connections=fate.connections)
     if fate.quiet:
         _hurry(client, fate.quiet)
     if fate.before:

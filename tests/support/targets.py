@@ -12,7 +12,8 @@ A single file is the largest of `files`. An existing folder holds an old version
 
 import json
 import os
-from dataclasses import dataclass
+import threading
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from aioresilient import Manifest, sync
@@ -42,6 +43,7 @@ class Target:
     files: dict
     old: dict
     call: Call
+    _release: threading.Event = field(default_factory=threading.Event)
 
     def get(self, **options):
         return self.call(sync, **options)
@@ -69,9 +71,21 @@ class Target:
             self.hub.cdn.bend(fn, when=when, **options),
         )
 
+    def hold_back(self, after, *, when=""):
+        """Send nothing from offset `after` on, until `unbend`."""
+        release = self._release = threading.Event()
+
+        def stall(request, reply):
+            # Cut, not continued: another connection may have been given the rest meanwhile.
+            reply.stall_after = reply.cut_after = max(0, after - (request.range or (0,))[0])
+            reply.until = release
+
+        self.bend(stall, when=when)
+
     def unbend(self):
         self.hub.unbend()
         self.hub.cdn.unbend()
+        self._release.set()
 
     def found(self):
         contents = {name: _read(self.root / name) for name in self.files}

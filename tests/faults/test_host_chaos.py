@@ -1,0 +1,13 @@
+import re
+from pathlib import Path
+
+from tests.support.processes import Child
+
+SCRIPT = Path(__file__).parents[2] / "scripts" / "chaos.py"
+
+
+def test_a_short_run_of_the_chaos_script_breaks_no_promise():
+    with Child([SCRIPT, "--seed", 1, "--rounds", 20]) as child:
+        stdout, stderr = child.communicate(timeout=170)
+    assert child.returncode == 0, stdout + stderr
+    assert re.search(r"0 of 20 rounds failed.* [1-9]\d* killed, [1-9]\d* cancelled", stdout)
