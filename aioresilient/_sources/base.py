@@ -11,7 +11,7 @@ No message holds a token, a password or the query of a URL.
 """
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from aioresilient._plan.entry import Entry
 
@@ -79,3 +79,11 @@ class Reader(Protocol):
 
     async def open(self, span: Span | None) -> Reply:
         """Start reading `span`, cut off at the end of the file, or else the whole file."""
+
+
+@runtime_checkable
+class Decoding(Protocol):
+    """A reader that has to guess whether a compression was added on the way, or is the file's."""
+
+    decodes: bool
+    """False takes all bytes as they come."""

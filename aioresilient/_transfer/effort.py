@@ -131,11 +131,11 @@ def _asked(error: Exception) -> float:
 
 def tell_of_leaving(host: Host, path: str, reason: Exception) -> None:
     """A host that fails thousands of files is worth a warning now and then, not one for each."""
-    news = not isinstance(reason, NotFoundError)
+    now, news = monotonic(), not isinstance(reason, NotFoundError)
     if news and isinstance(reason, TransferError):
-        host.note_failure()
-        if news := monotonic() >= _warned_until.get(host, 0.0):
-            _warned_until[host] = monotonic() + _WARN_EVERY
+        news = now >= _warned_until.get(host, 0.0)
+        if news:
+            _warned_until[host] = now + _WARN_EVERY
     log = logger.warning if news else logger.info
     log("Trying another place for %s: %s", printable(path), reason)
 

@@ -24,11 +24,7 @@ from aioresilient._transfer.host import Stream
 from aioresilient._transfer.kit import Kit
 from aioresilient._transfer.place import Place, choose
 from aioresilient._transfer.reading import Reading
-from aioresilient.errors import NotFoundError, TransferError, UnavailableError
-
-_FIRST_RANGE = 2 << 20
-_SHORTEST_RANGE = 1 << 20
-_LONGEST_RANGE = 32 << 20
+from aioresilient.errors import AccessDeniedError, NotFoundError, TransferError, UnavailableError
 
 
 class Fetch:
@@ -161,7 +157,7 @@ class Fetch:
         file, effort = self._file, self._effort
         place.streams += 1
         try:
-            if place in self._places and (lease := self._lease(place)):
+            if lease := self._lease(place):
                 if place.failure is not None:
                     place.bench(file.held)  # One request at a time, until one has delivered.
                 reading = Reading(
@@ -178,24 +174,17 @@ class Fetch:
             self._kit.pool.release(stream)
 
     def _lease(self, place: Place) -> Lease | None:
-        file, pace = self._file, place.host.pace
-        if file.following and place.ranged is False:
+        """None also if the place has failed, paused or been left during the wait for a slot."""
+        file, pace, now = self._file, place.host.pace, monotonic()
+        if place not in self._places or place.is_benched(file.held, now):
             return None
-        lease = file.scheduler.take(file.lease_length(self._range_length(place)))
+        if now < place.host.paused_until or (file.following and place.ranged is False):
+            return None
+        usual = self._kit.pool.range_length(place.host, file.scheduler.free_bytes)
+        lease = file.scheduler.take(file.lease_length(usual))
         if lease is None and pace is not None and place.ranged:
-            return file.scheduler.steal(monotonic(), pace)
+            return file.scheduler.steal(now, pace)
         return lease
-
-    def _range_length(self, place: Place) -> int:
-        """Long enough to dwarf the wait for a reply, and short enough to keep the hash close."""
-        host, max_rate = place.host, self._kit.pool.max_rate
-        length = float(_FIRST_RANGE)
-        if host.rate:
-            worthwhile = host.rate * max(0.25, 8 * host.latency)
-            fair_share = self._file.scheduler.free_bytes / host.growth.limit
-            length = max(_SHORTEST_RANGE, min(worthwhile, fair_share, _LONGEST_RANGE))
-        # What is asked for crosses the link at full speed, however slowly it is read.
-        return int(min(length, max(64 * 1024, max_rate / 32)) if max_rate else length)
 
     def _note_failure(self, place: Place, error: Exception) -> None:
         self._effort.note_failure(place.host, error)
@@ -210,6 +199,8 @@ class Fetch:
         """Go on without a place. If none is left, the most telling refusal ends the fetch."""
         if place not in self._places:
             return
+        if isinstance(refusal, AccessDeniedError):
+            self._effort.note_failure(place.host, refusal)
         if self._refusal is None or isinstance(self._refusal, NotFoundError):
             self._refusal = refusal
         if len(self._places) == 1:

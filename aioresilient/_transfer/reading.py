@@ -13,6 +13,8 @@ from aioresilient._transfer.place import Place
 from aioresilient._transfer.pool import Pool
 
 _MISSES_ALLOWED = 2
+_EARLIEST = 1 << 20
+"""How far before the bytes that were asked for a range may start, as a cache's blocks do."""
 
 
 class Reading:
@@ -90,7 +92,7 @@ class Reading:
         """Say whether the reply is worth reading."""
         place, file = self._place, self._file
         ranged = span is not None and reply.ranged
-        if reply.offset > lease.position:
+        if reply.offset > lease.position or (ranged and reply.offset < lease.position - _EARLIEST):
             place.misses += 1
             raise Hiccup(f"{place.reader.name} sent another range than was asked for")
         first = file.sink is None
@@ -103,9 +105,7 @@ class Reading:
             return False  # Only a single reply is surely of a single version, so ask for it all.
         self._whole = not ranged
         self._stream.replaceable = file.resumable and place.ranged is not False
-        if file.divisible:
-            lease.since = monotonic()
-            self._recruit()
+        self._recruit()
         return ranged or not file.following
 
     async def _drain(self, reply: Reply) -> None:
@@ -137,7 +137,6 @@ class Reading:
         if following is not None:
             self._give_back()
             self._lease = following
-            following.since = monotonic() if self._file.divisible else None
         return following is not None
 
     async def _read_lease(self, reply: Reply) -> bool:
@@ -145,6 +144,7 @@ class Reading:
         lease = self._lease
         assert lease is not None
         while lease.position < lease.end and not self._stream.dismissed:
+            since = monotonic()
             count = await self._read(reply, lease.end - self._position)
             if not count:
                 return True
@@ -153,6 +153,8 @@ class Reading:
             if repeated:
                 self._pass_over(self._buffer[:repeated], start)
             if new := self._buffer[repeated : min(count, lease.end - start)]:
+                if lease.since is None and self._file.divisible:
+                    lease.since = since  # Before its first piece, any stream would look slow.
                 await self._deliver(new, lease)
             elif self._whole and self._has_ranges():
                 self._stream.dismissed = True
@@ -198,7 +200,9 @@ class Reading:
         """The reply has ended before the lease. A range may; the next request gets the rest."""
         file, lease, whole = self._file, self._lease, self._whole
         assert lease is not None
-        if whole and file.size is None and self._position >= lease.position:
+        if whole and file.size is None:
+            if self._position < lease.position:
+                raise SourceChanged(f"{self._place.reader.name} changed while it was being read")
             file.set_size(self._position)
         elif whole or lease.position == lease.start:
             self._place.misses += not whole

@@ -12,7 +12,7 @@ from time import monotonic
 
 from aioresilient._plan.paths import printable
 from aioresilient._plan.ranges import RangeSet
-from aioresilient._sources.base import SourceChanged
+from aioresilient._sources.base import Decoding, SourceChanged
 from aioresilient._store.claim import SMALL, Claim
 from aioresilient._store.layout import Content, identity_of
 from aioresilient._store.partial import Partial
@@ -59,21 +59,9 @@ class Rounds:
         self._fetch: Fetch | None = None
         self._suspects: list[tuple[str, RangeSet, bytes]] = []
         """Who gave which bytes to a file that came out wrong, and their hash."""
-        self._unfinished: dict[str, Assembly] = {}
-        """What each place had given when it was left for another, in case that fails too."""
+        self._faults: set[str] = set()
 
     async def run(self, nearby: Sequence[Arrived]) -> Arrived:
-        arrived = None
-        try:
-            arrived = await self._obtain(nearby)
-            return arrived
-        finally:
-            async with contextlib.AsyncExitStack() as stack:
-                for file in self._unfinished.values():
-                    if file.sink is not None:
-                        stack.push_async_callback(file.sink.close, keep=arrived is None)
-
-    async def _obtain(self, nearby: Sequence[Arrived]) -> Arrived:
         for copy in nearby:
             with contextlib.suppress(NotFoundError, SourceChanged, WrongSize, WrongBytes):
                 if self._entry.digest or copy.content:
@@ -84,9 +72,14 @@ class Rounds:
         try:
             return await self._round(places, str(self._entry.digest))
         except (SourceChanged, WrongSize, WrongBytes) as failure:
-            logger.warning("Fetching %s again: %s", printable(self._entry.path), failure)
+            self._tell_of_fault(failure)
         places.sort(key=lambda place: place.spans.total)
         return await self._one_by_one([place.url for place in places], tries=_TRIES - 1)
+
+    def _tell_of_fault(self, fault: Exception) -> None:
+        if str(fault) not in self._faults:
+            self._faults.add(str(fault))
+            logger.warning("Fetching %s again: %s", printable(self._entry.path), fault)
 
     async def _copy(self, copy: Arrived) -> Arrived:
         content = copy.content or Content(str(self._entry.digest))
@@ -120,6 +113,8 @@ class Rounds:
             url, tried = queue.popleft()
             patience = _PATIENCE_WITH_CHOICE if tried == 1 and len(urls) > 1 else None
             place = self._context.place(entry, url)
+            if entry.digest and tried == 1 and isinstance(place.reader, Decoding):
+                place.reader.decodes = False  # The first round's guess may have been the fault.
             try:
                 identity = identity_of(entry.digest, url)
                 return await self._round([place], identity, patience, split=tried < tries)
@@ -132,13 +127,15 @@ class Rounds:
                 if tried < tries if wrong else patience and isinstance(failure, UnavailableError):
                     queue.append((url, tried + 1))
                 if queue and wrong:
-                    logger.warning("Fetching %s again: %s", printable(entry.path), failure)
+                    self._tell_of_fault(failure)
                 elif queue:
                     tell_of_leaving(place.host, entry.path, failure)
                 if worst is None or _weight(failure) >= _weight(worst):
                     worst = failure
         if isinstance(worst, TransferError):
             raise worst
+        if isinstance(worst, SourceChanged):
+            raise IntegrityError(f"{worst}; run again once it has settled")
         raise IntegrityError(f"{worst}; nothing was published, so check the source and any proxy")
 
     async def _round(
@@ -151,12 +148,11 @@ class Rounds:
     ) -> Arrived:
         """Fetch, verify and publish. `origin` is the bytes' identity, or all that a copy is."""
         identity = origin if isinstance(origin, str) else origin.identity
-        file = self._unfinished.pop(places[0].url, None) or self._assembly(origin, split=split)
+        file = self._assembly(origin, split=split)
         self._fetch = Fetch(self._context.kit, file, places, patience=patience)
         keep = True
         try:
-            if file.sink is None:
-                await self._prepare(file, identity)
+            await self._prepare(file, identity)
             await self._fetch.run()
             content = Content(identity, file.version) if isinstance(origin, str) else origin
             if not file.unchanged:
@@ -168,12 +164,8 @@ class Rounds:
         except (SourceChanged, WrongBytes):
             keep = False
             raise
-        except UnavailableError:
-            if patience is not None:
-                self._unfinished[places[0].url] = file
-            raise
         finally:
-            if file.sink is not None and file not in self._unfinished.values():
+            if file.sink is not None:
                 await file.sink.close(keep=keep)
 
     def _assembly(self, origin: str | Content, *, split: bool) -> Assembly:

@@ -18,7 +18,11 @@ _MAX_FAILED_HEADS = 3
 class Locator:
     """Any number of tasks may request at once."""
 
-    def __init__(self, session: Session, url: str, credentials: Credentials, locate: bool) -> None:
+    def __init__(
+        self, session: Session, url: str, credentials: Credentials, locate: bool, streams: int
+    ) -> None:
+        self._streams = streams
+        """Connections to open ahead, so that the file's ranges need not wait for them."""
         self._session = session
         self._url = url
         self._credentials = credentials
@@ -40,19 +44,28 @@ class Locator:
         if self._wanted and (response := await self._request_located(span)):
             return response
         address = parse_address(self._url)
-        response = await self._session.request("GET", address, self._credentials, span)
-        if response.address.origin.key != address.origin.key:
+        for last in (self._refused, True):
+            response = await self._session.request("GET", address, self._credentials, span)
+            if response.address.origin.key == address.origin.key:
+                return response
             self._wanted |= span is not None
-            # A mirror may have sent us to the Hub, whose own refusals say more.
-            explained = "x-error-code" in response.headers
-            if self._refused and response.status in _EXPIRED and not explained:
-                response.close()
-                raise AccessDeniedError(
-                    f"{response.address.origin.key} refuses even a fresh link to "
-                    f"{redact(self._url):.200} (HTTP {response.status}); "
-                    "check that your network allows that host, or use a mirror"
-                )
-        return response
+            if not self._is_link_refused(response):
+                return response
+            await response.discard()
+            if last:
+                break
+        raise AccessDeniedError(
+            f"{response.address.origin.key} refuses even a fresh link to "
+            f"{redact(self._url):.200} (HTTP {response.status}); "
+            "check that your network allows that host, or use a mirror"
+        )
+
+    def _is_link_refused(self, response: Response) -> bool:
+        if "x-error-code" in response.headers:  # A mirror has sent us to the Hub, which says more.
+            return False
+        if self._refused:
+            return response.status in _EXPIRED
+        return response.status in (401, 403) and "?" in response.address.target
 
     async def _request_located(self, span: Span | None) -> Response | None:
         located = None
@@ -89,6 +102,9 @@ class Locator:
                 self._failed_heads = 0
                 self._on_trial = self._located if self._refreshing else None
                 self._useless = self._located is None
+                if self._located is not None and not self._refreshing:
+                    count = min(self._streams, self._session.spare())
+                    self._session.preconnect(self._located.url, count)
             return None if self._useless else self._located
 
     async def _ask(self) -> Address | None:

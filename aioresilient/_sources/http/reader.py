@@ -19,6 +19,7 @@ _ETAG_DRESS = re.compile(r'^(?:[Ww]/)?"?|(?:--?(?:gzip|br|zstd|deflate)|;gzip)?"
 _SUFFIXES = {"gzip": (".gz", ".tgz", ".svgz"), "zstd": (".zst",), "br": (".br",)}
 _GZIP_MAGIC = b"\x1f\x8b"
 _SAMPLE = 4096
+_RANGE_REFUSED = (400, 416, 501)
 
 
 @dataclass(slots=True)
@@ -70,8 +71,9 @@ class HttpReader:
     ) -> None:
         self.name = redact(url)
         self.host = origin_of(url)
+        self.decodes = True
         self._session = session
-        self._locator = Locator(session, url, credentials, locate)
+        self._locator = Locator(session, url, credentials, locate, min(8, (size or 0) >> 22))
         self._size = size
         self._version = version and _bare(version)
         self._has_digest = has_digest
@@ -92,7 +94,7 @@ class HttpReader:
         response = await self._locator.request(span)
         reply = None
         try:
-            if response.status == 416 and span is not None:
+            if response.status in _RANGE_REFUSED and span is not None:
                 await response.discard()
                 return self._past_the_end(response, span)
             if response.status not in SUCCESS:
@@ -117,7 +119,7 @@ class HttpReader:
             return None
         if part is None and response.status == 206:
             return None
-        if encoding := encoding_of(response):
+        if self.decodes and (encoding := encoding_of(response)):
             stored = self._is_stored_compressed(encoding, total if part else response.length)
             if span is None and (part is None or part == (0, total)):
                 return await self._whole_compressed(response, encoding, stored)

@@ -48,7 +48,10 @@ class Session:
         max_idle: int,
         transport: Callable[[], Any] | None = None,
         transient_statuses: frozenset[int] = frozenset(),
+        spare: Callable[[], int] = lambda: 0,
     ) -> None:
+        self.spare = spare
+        """How many more connections its user could put to work now."""
         self.transient_statuses = transient_statuses
         self._pool = Pool(max_idle)
         self._transport = transport
@@ -70,6 +73,8 @@ class Session:
                 response = await self.request("GET", address, credentials, on_head=heard)
                 if response.status in (200, 203):
                     body = await _read_all(response, url, limit, heard)
+                    if hub and response.length is None and _is_unfinished_json(body):
+                        raise hiccup(address, "the reply was cut short")
                     return Page(body, response.headers, response.address.url)
         except TimeoutError:
             raise hiccup(address, f"nothing came for {silence:g} s") from None
@@ -155,6 +160,12 @@ class Session:
 
 def is_redirect(response: Response) -> bool:
     return response.status in _REDIRECTS and "location" in response.headers
+
+
+def _is_unfinished_json(body: bytes) -> bool:
+    """Nothing else shows the cut of a reply that ends with its connection."""
+    first, last = body[:1], body.rstrip()[-1:]
+    return not first or last != {b"[": b"]", b"{": b"}"}.get(first, last)
 
 
 def _is_plain(proxy: str | None) -> bool:

@@ -1,0 +1,208 @@
+"""Connections that go silent, trickle, break or are refused."""
+
+import itertools
+import threading
+import time
+
+import pytest
+
+from aioresilient import Retry
+from aioresilient._transfer.settings import Settings
+from aioresilient.errors import UnavailableError
+from tests.support.data import KiB, MiB, blob, read_tree
+from tests.support.environment import dead_url
+from tests.support.kinds import (
+    BRISK,
+    NAME,
+    brisk,
+    download,
+    download_all,
+    every_kind,
+    kinds,
+    manifest_of,
+)
+from tests.support.messages import ignore_range
+
+
+def reaches_the_end(kind):
+    return lambda request: request.range is None or request.range[1] >= len(kind.content)
+
+
+def stall_near_the_end(request, reply):
+    reply.stall_after = len(reply.body) - 1000
+
+
+def test_the_default_limits_are_those_of_the_docs():
+    settings = Settings()
+    assert (settings.silence, settings.first_answer, settings.policy.timeout) == (4, 15, 120)
+    assert settings.policy.attempts is None
+
+
+@every_kind
+def test_a_silent_connection_is_replaced_for_the_missing_bytes(kind, server, tmp_path):
+    manifest = kind.serve(server)
+    stall = server.bend(stall_near_the_end, when=reaches_the_end(kind), times=1)
+    assert download(manifest, tmp_path, silence=0.2) == kind.content
+    assert stall.hits == 1
+    assert server.requests[-1].sent < 2000
+
+
+@kinds(digest=True)
+def test_a_request_that_is_never_answered_is_made_again(kind, server, tmp_path):
+    manifest = kind.serve(server)
+    server.bend(delay=600, when=reaches_the_end(kind), times=1)
+    assert download(manifest, tmp_path, silence=0.2) == kind.content
+
+
+def test_a_server_that_thinks_for_longer_than_the_silence_is_waited_for(server, tmp_path):
+    server.put(NAME, b"content")
+    server.bend(delay=0.5)
+    manifest = manifest_of({NAME: b"content"}, bases=[server.url])
+    assert download(manifest, tmp_path, silence=0.1) == b"content"
+    assert len(server.requests) <= 4
+
+
+@pytest.mark.parametrize("trickling", [0, 1, 3])
+def test_a_trickling_connection_is_relieved_and_not_used_again(server, tmp_path, trickling):
+    content, numbers = blob(16 * MiB), itertools.count()
+    server.put(NAME, content)
+    server.bend(rate=20 * KiB, when=lambda request: next(numbers) == trickling)
+    assert download(manifest_of({NAME: content}, bases=[server.url]), tmp_path) == content
+    slow = server.requests[trickling]
+    assert slow.sent < 100 * KiB
+    assert [r for r in server.requests if r.connection == slow.connection][-1] is slow
+    assert server.bytes_sent < 1.1 * len(content)
+
+
+def test_a_small_file_is_taken_off_a_trickling_connection(server, tmp_path):
+    files = {"small.bin": blob(200 * KiB), "large.bin": blob(12 * MiB)}
+    for path, content in files.items():
+        server.put(path, content)
+    server.bend(rate=2 * KiB, when="small", times=1)
+    assert read_tree(download_all(manifest_of(files, bases=[server.url]), tmp_path)) == files
+    assert server.matching("small")[0].sent < 50 * KiB
+
+
+@kinds(lambda kind: kind.size == kind.digest != kind.validator or (not kind.large and kind.size))
+def test_a_slow_transfer_outlasts_every_limit(kind, server, tmp_path):
+    manifest = kind.serve(server)
+    server.bend(rate=2 * MiB if kind.large else 100 * KiB)
+    limits = {"silence": 0.5, "first_answer": 0.5, "retry": brisk(timeout=0.5)}
+    assert download(manifest, tmp_path, **limits) == kind.content
+    assert server.bytes_sent < 1.2 * len(kind.content)
+
+
+@every_kind
+@pytest.mark.parametrize("framing", ["length", "chunked", "close"])
+def test_replies_that_are_all_cut_short_add_up(kind, server, tmp_path, framing):
+    manifest = kind.serve(server)
+    server.bend(cut_after=len(kind.content) // 20, framing=framing)
+    two_in_a_row = Retry(attempts=2, backoff=BRISK)
+    assert download(manifest, tmp_path, retry=two_in_a_row) == kind.content
+    assert server.bytes_sent < 1.1 * len(kind.content)
+
+
+@kinds(large=False)
+def test_a_cut_that_always_comes_at_one_byte_is_given_up(kind, server, tmp_path):
+    manifest = kind.serve(server)
+    server.bend(ignore_range, cut_after=50 * KiB)
+    with pytest.raises(UnavailableError, match="cut short"):
+        download(manifest, tmp_path, retry=Retry(attempts=3, backoff=BRISK))
+    assert len(server.requests) <= 6
+    assert read_tree(tmp_path) == {}
+
+
+@every_kind
+@pytest.mark.parametrize("announced", [False, True])
+def test_connections_that_are_not_kept_alive_cost_no_backoff(kind, server, tmp_path, announced):
+    manifest = kind.serve(server)
+    server.bend(close=True, headers={"Connection": "close"} if announced else {})
+    never_again = Retry(attempts=1)
+    assert download(manifest, tmp_path, retry=never_again, connections=1) == kind.content
+
+
+@every_kind
+@pytest.mark.parametrize("fault", [500, 502, 503, 504, "drop"])
+def test_a_run_of_failures_is_ridden_out(kind, server, tmp_path, fault):
+    manifest = kind.serve(server)
+    server.bend(drop=True, times=5) if fault == "drop" else server.refuse(fault, times=5)
+    assert download(manifest, tmp_path) == kind.content
+
+
+@kinds(large=True)
+def test_a_restart_of_the_server_loses_nothing(kind, server, tmp_path):
+    manifest = kind.serve(server)
+    server.bend(rate=8 * MiB)
+
+    def restart():
+        while server.bytes_sent < 3 * MiB:
+            time.sleep(0.005)
+        server.stop()
+        time.sleep(0.2)
+        server.start()
+
+    restarter = threading.Thread(target=restart, daemon=True)
+    restarter.start()
+    assert download(manifest, tmp_path) == kind.content
+    restarter.join()
+    assert server.bytes_sent < 1.2 * len(kind.content)
+
+
+def test_a_host_that_is_down_sees_one_retry_a_file_with_jitter(server, tmp_path):
+    content = blob(32 * MiB)
+    server.put(NAME, content)
+    server.refuse(500, when=lambda request: request.range[0] >= 4 * MiB)
+    events = []
+    policy = Retry(attempts=8, backoff=BRISK, on_retry=events.append)
+    with pytest.raises(UnavailableError) as caught:
+        download(manifest_of({NAME: content}, bases=[server.url]), tmp_path, retry=policy)
+    assert str(caught.value) == (
+        f"gave up on {server.url}/{NAME}, which answered HTTP 500; run again later, which resumes"
+    )
+    assert len(server.requests) <= 16 + 2 + 8
+    assert len({event.delay for event in events}) == len(events) == 8
+
+
+@pytest.mark.parametrize("refusal", ["drop", 429, 503])
+def test_a_server_that_allows_two_connections_is_read_on_two(server, tmp_path, refusal):
+    content = blob(24 * MiB)
+    server.put(NAME, content)
+    server.bend(rate=40 * MiB)
+
+    def crowded(request):
+        return sum(not r.finished and r.status in (None, 206) for r in server.requests) > 2
+
+    if refusal == "drop":
+        server.bend(drop=True, when=crowded)
+    else:
+        server.refuse(refusal, when=crowded)
+    manifest = manifest_of({NAME: content}, bases=[server.url])
+    assert download(manifest, tmp_path, retry=Retry(attempts=3, backoff=BRISK)) == content
+    assert len(server.requests) < 200
+
+
+@pytest.mark.parametrize("source", ["{}/file.bin", "org/model"])
+@pytest.mark.parametrize("how", ["refused", "silent"])
+def test_a_host_that_never_answers_is_given_up_early(server, tmp_path, monkeypatch, source, how):
+    server.bend(delay=600)
+    url = dead_url() if how == "refused" else server.url
+    monkeypatch.setenv("HF_HUB_DOWNLOAD_TIMEOUT", "0.1")
+    limits = {"silence": 0.1, "first_answer": 0.4, "retry": brisk(timeout=600)}
+    with pytest.raises(UnavailableError, match=f"^gave up on {url}.*; it never answered, so check"):
+        download(source.format(url), tmp_path, endpoint=url, **limits)
+    assert len(server.requests) <= 3
+
+
+@pytest.mark.parametrize("mirrors", [1, 2, 3])
+def test_places_that_all_fall_silent_are_given_up(make_server, tmp_path, mirrors):
+    content, servers = blob(16 * MiB), [make_server() for _ in range(mirrors)]
+    for server in servers:
+        server.put(NAME, content)
+        server.bend(stall_after=0, when=lambda request: request.range[0] >= 4 * MiB)
+    manifest = manifest_of({NAME: content}, bases=[server.url for server in servers])
+    with pytest.raises(UnavailableError, match=r"was silent for .*; run again later"):
+        download(manifest, tmp_path, silence=0.1, retry=brisk(timeout=0.5))
+    for server in servers:
+        server.unbend()
+    assert download(manifest, tmp_path) == content
+    assert sum(server.bytes_sent for server in servers) < 1.1 * len(content)

@@ -1,0 +1,110 @@
+"""Each kind of file that takes its own way through the engine, and a client with short limits.
+
+    @every_kind                         # or kinds(large=True, digest=False), to choose
+    def test_it(kind, server, tmp_path):
+        manifest = kind.serve(server)   # several servers are mirrors of one another
+        assert download(manifest, tmp_path, silence=0.2) == kind.content
+
+`download` takes `Client`'s options and the engine's private `silence` and `first_answer`.
+"""
+
+import functools
+import json
+from dataclasses import dataclass, replace
+
+import pytest
+
+from aioresilient import Backoff, Client, Manifest, Retry
+from aioresilient._transfer.configure import make_settings
+from aioresilient._transfer.session import Session
+from tests.support.data import KiB, MiB, blob, sha256
+
+NAME = "file.bin"
+BRISK = Backoff(initial=0.005, maximum=0.05)
+
+_content = functools.cache(blob)
+
+
+@dataclass(frozen=True)
+class Kind:
+    large: bool
+    size: bool
+    digest: bool
+    validator: bool
+
+    def __str__(self):
+        known = [name for name in ("size", "digest", "validator") if getattr(self, name)]
+        return "-".join(["large" if self.large else "small", *known])
+
+    @property
+    def content(self):
+        return _content(6 * MiB + 1 if self.large else 100 * KiB)
+
+    @property
+    def other_content(self):
+        return _content(len(self.content), "other")
+
+    def serve(self, *servers):
+        urls = [server.put(NAME, self.content) for server in servers]
+        for server in () if self.validator else servers:
+            server.bend(without("ETag", "Last-Modified"))
+        return manifest_of({NAME: self.content}, urls=urls, size=self.size, digest=self.digest)
+
+
+# With a digest, the engine looks at no validator.
+KINDS = [
+    Kind(large, size, digest, validator)
+    for large in (False, True)
+    for size in (False, True)
+    for digest, validator in ((False, False), (False, True), (True, False))
+]
+
+
+def kinds(where=None, **traits):
+    chosen = [kind for kind in KINDS if replace(kind, **traits) == kind]
+    return pytest.mark.parametrize("kind", list(filter(where, chosen)), ids=str)
+
+
+every_kind = kinds()
+
+
+def manifest_of(files, *, urls=None, bases=None, size=True, digest=True):
+    def entry(path, content):
+        fields = {"path": path, "urls": urls or [f"{base}/{path}" for base in bases]}
+        fields |= {"size": len(content)} if size else {}
+        return fields | ({"sha256": sha256(content)} if digest else {})
+
+    return Manifest.from_json(json.dumps({"files": [entry(*file) for file in files.items()]}))
+
+
+def without(*names):
+    """A bend that takes headers out of a reply."""
+
+    def bend(request, reply):
+        for name in names:
+            reply.headers.pop(name, None)
+
+    return bend
+
+
+def brisk(timeout=30):
+    """The default policy with short waits, giving up after `timeout` s without progress."""
+    return Retry(attempts=None, timeout=timeout, backoff=BRISK)
+
+
+def client(*, silence=30, first_answer=30, retry=None, **options):
+    settings = make_settings(retry=retry or brisk(), **options)
+    made = Client()
+    made._session = Session(replace(settings, silence=silence, first_answer=first_answer))
+    return made
+
+
+def download_all(source, folder, *, progress=None, include=None, **options):
+    with client(**options) as made:
+        options = {"progress": progress, "include": include, "timeout": 15}
+        return made.start_prefetch(source, folder, **options).result()
+
+
+def download(manifest, folder, **options):
+    download_all(manifest, folder, **options)
+    return (folder / NAME).read_bytes()
