@@ -139,6 +139,7 @@ async def test_an_async_client_rides_out_faults_and_a_returned_503(module, serve
     assert [event.delay >= 200 for event in events] == [False, True]
 
 
+@pytest.mark.recent_hub
 def test_the_hubs_own_errors(hub, monkeypatch):
     hub.add("org/model", {"config.json": "{}"})
     hub.add("org/gated", {"config.json": "{}"}, gated=True)

@@ -56,6 +56,7 @@ async def test_a_pinned_commit_is_not_resolved(hub, resolve):
     assert not hub.matching("/revision/")
 
 
+@pytest.mark.recent_hub
 async def test_the_tree_file_is_that_of_huggingface_hub(hub, hub_cache, resolve):
     hub.add("org/model", FILES)
     commit, tree = await resolve()

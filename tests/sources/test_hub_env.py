@@ -38,6 +38,7 @@ def save(name, text):
     ],
     ids=str,
 )
+@pytest.mark.recent_hub
 def test_settings_agree_with_huggingface_hub(monkeypatch, tmp_path, settings):
     save("token", "hf_saved\r\n")
     monkeypatch.setenv("HOME", str(tmp_path))

@@ -20,6 +20,7 @@ def theirs(hub, **options):
     return api.snapshot_download("org/model", **options)
 
 
+@pytest.mark.recent_hub
 def test_huggingface_hub_takes_what_we_fetched(hub, repo, hub_cache):
     folder = sync.prefetch("org/model")
     hub.reset()
