@@ -79,10 +79,12 @@ class Manifest:
         ]
         if more := len(self.files) - len(rows):
             rows.append(f'<tr><td colspan="3">and {more:,} more</td></tr>')
+        # Jupyter would otherwise typeset what stands between two dollar signs in a file's name.
         return (
-            f"<table><caption>{escape(self._summary())}</caption>"
-            "<thead><tr><th>Path</th><th>Bytes</th><th>Digest</th></tr></thead>"
-            f"<tbody>{''.join(rows)}</tbody></table>"
+            f'<div class="tex2jax_ignore mathjax_ignore"><p>{escape(self._summary())}</p>'
+            '<table style="margin-left:0"><thead><tr><th style="text-align:left">Path</th>'
+            "<th>Bytes</th><th>Digest</th></tr></thead>"
+            f"<tbody>{''.join(rows)}</tbody></table></div>"
         )
 
 

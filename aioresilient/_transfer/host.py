@@ -3,10 +3,10 @@
 import asyncio
 from collections import deque
 from dataclasses import dataclass, field
-from time import monotonic
+from time import monotonic, thread_time
 from typing import Protocol
 
-from aioresilient._plan.growth import Growth
+from aioresilient._plan.growth import Growth, Meter
 from aioresilient._plan.scheduler import Pace
 
 _OLD_ENOUGH = 0.2
@@ -78,6 +78,7 @@ class Host:
         """Until then, files that have another place go there."""
         self.last_turnover = 0.0
         self._shun_for = 0.0
+        self._held_back = False
         self._wait_share = 0.0
         """How much of a successful request is spent waiting for the reply to begin."""
         self._latencies: deque[float] = deque(maxlen=256)
@@ -85,7 +86,8 @@ class Host:
 
     @property
     def pace(self) -> Pace | None:
-        return Pace(self.rate, self.latency) if self.rate else None
+        """None while there is no telling a slow stream from one that we hold back ourselves."""
+        return Pace(self.rate, self.latency) if self.rate and not self._held_back else None
 
     def note_answer(self, latency: float) -> None:
         self.latency += (latency - self.latency) / 8 if self.latency else latency
@@ -107,12 +109,14 @@ class Host:
 
     def adapt(self, now: float) -> None:
         """Move the limit on connections."""
-        wanted = bool(self.queue) and len(self.streams) == self.growth.limit
+        growth = self.growth
+        wanted = 0.9 * growth.limit <= len(self.streams) <= growth.limit
         # A latency that has risen means that requests queue somewhere, and more would only add.
         if wanted and self._wait_share > 0.7 and self.latency < 1.5 * min(self._latencies):
-            self.growth.leap(now, latency=self.latency)
+            growth.leap(now, latency=self.latency)
         else:
-            self.growth.observe(now, self.moved, latency=self.latency, wanted=wanted)
+            meter = Meter(now, self.moved, thread_time())
+            growth.observe(meter, latency=self.latency, wanted=wanted)
 
     def note_success(self) -> None:
         self._shun_for = self.shunned_until = 0.0
@@ -138,7 +142,9 @@ class Host:
         sample = sorted([*self._rates, *rates.values()])
         if sample:
             self.rate = sample[len(sample) * 2 // 3]
-        trickle = _TRICKLE * (self.rate or 0) if len(sample) >= 4 else 0
+        resting = sum(stream.listening_since is None for stream in self.streams)
+        self._held_back = 2 * resting > len(self.streams)
+        trickle = _TRICKLE * (self.rate or 0) if len(sample) >= 4 and not self._held_back else 0
         for stream in self.streams:
             if stream.listening_since is None:
                 continue

@@ -24,8 +24,30 @@ logger = logging.getLogger("aioresilient.transfer")
 
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 2
 
+
+class Writers:
+    """The first files each get one thread to themselves, and any more share the rest.
+
+    Linux lets one buffered write into a file at a time, and threads that wait for that spin.
+    """
+
+    def __init__(self) -> None:
+        self._shared = Workers("write", 8)
+        self._free = [Workers("write", 1) for _ in range(8)]
+        self._lent: dict[object, Workers] = {}
+
+    def lend(self, file: object) -> Workers:
+        if self._free:
+            self._lent[file] = self._free.pop()
+        return self._lent.get(file, self._shared)
+
+    def take_back(self, file: object, *, maybe_stuck: bool) -> None:
+        if thread := self._lent.pop(file, None):
+            self._free.append(Workers("write", 1) if maybe_stuck else thread)
+
+
 # Kept apart, so that a slow disk cannot hold up the journals, nor a hung source the destination.
-writers = Workers("write", 8)
+writers = Writers()
 hashers = Workers("hash", min(16, 2 * _CORES))
 journals = Workers("journal", 4)
 chores = Workers("chore", 16)

@@ -73,7 +73,7 @@ class DiskSink:
         self._published = False
         self._complete = False
         self._grown = Bell()
-        self._writer = writers.lend()
+        self._writer = writers.lend(self)
         self._follower = asyncio.create_task(self._follow())
         self._keeper = asyncio.create_task(self._keep_journal())
 
@@ -173,7 +173,7 @@ class DiskSink:
         self._published = True
 
     async def close(self, *, keep: bool) -> None:
-        writers.take_back(self._writer, maybe_stuck=not self._published)
+        writers.take_back(self, maybe_stuck=not self._published)
         try:
             await stop([self._follower, self._keeper])
         finally:

@@ -2,17 +2,18 @@ import random
 
 import pytest
 
-from aioresilient._plan.growth import START, Growth
+from aioresilient._plan.growth import START, Growth, Meter
 
 TICK = 0.025
 
 
-def simulate(growth, throughput, seconds, *, start=0.0, noise=0.0):
+def simulate(growth, throughput, seconds, *, start=0.0, noise=0.0, loop_rate=1e12):
     """The limit at each tick, on a link whose throughput is a function of it."""
     chance, moved, limits = random.Random(1), 0, []
     for tick in range(int(seconds / TICK)):
         moved += int(throughput(growth.limit) * TICK * (1 + chance.uniform(-noise, noise)))
-        growth.observe(start + tick * TICK, moved, latency=0.03, wanted=True)
+        meter = Meter(start + tick * TICK, moved, busy=moved / loop_rate)
+        growth.observe(meter, latency=0.03, wanted=True)
         limits.append(growth.limit)
     return limits
 
@@ -35,6 +36,17 @@ def test_growth_stops_where_the_link_is_full(noise):
 
 def test_a_fat_pipe_gets_few_connections():
     assert usual(simulate(Growth(128), lambda limit: 1e9, 30)) < START
+
+
+def test_no_rise_is_tried_while_the_loop_is_busy():
+    limits = simulate(Growth(128), lambda limit: 1e9, 30, loop_rate=1.2e9)
+    assert max(limits) == START
+    assert usual(limits) < START
+
+
+def test_a_rise_stays_within_what_the_loop_has_time_for():
+    limits = simulate(Growth(128), lambda limit: min(limit * 20e6, 8e8), 30, loop_rate=8e8)
+    assert 32 <= usual(limits) == max(limits) <= 40
 
 
 def test_fewer_connections_are_not_kept_if_they_bring_less():
