@@ -41,8 +41,8 @@ class Locator:
 
     async def request(self, span: Span | None) -> Response:
         """GET the file, or `span` of it. The status is the caller's to judge."""
-        if self._wanted and (response := await self._request_located(span)):
-            return response
+        if self._wanted and (located := await self._request_located(span)):
+            return located
         address = parse_address(self._url)
         for last in (self._refused, True):
             response = await self._session.request("GET", address, self._credentials, span)
