@@ -101,7 +101,7 @@ def race(cluster, dataset, runs):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--mib", type=int, default=256, help="the size of the model (256)")
+    parser.add_argument("--mib", type=int, default=512, help="the size of the model (512)")
     parser.add_argument("--runs", type=int, default=1, help="runs of each way (1)")
     given = parser.parse_args()
     if not ray_cluster.is_isolated():

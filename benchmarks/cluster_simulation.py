@@ -36,7 +36,7 @@ def draw(results, path):
     for factor, label in ((1, "bound set by the links"), (TARGET, f"{TARGET} times the bound")):
         time.axhline(factor * scenario.bound, color="grey", linestyle=":")
         time.text(SIZES[-1], factor * scenario.bound + 0.3, label, ha="right", fontsize=8)
-    time.set(ylabel="seconds until full-speed nodes are done", ylim=(0, 1.75 * scenario.bound))
+    time.set(ylabel="seconds, for full-speed nodes", ylim=(0, 1.75 * scenario.bound))
     time.legend(loc="lower right", fontsize=8, frameon=False)
     driver.set(ylabel="driver busy, % of the time", ylim=(0, 100))
     for panel in (time, driver):
@@ -56,7 +56,7 @@ def draw(results, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--calls-a-second", type=float, default=1500, help="as cluster.py measures it (1500)"
+        "--calls-a-second", type=float, default=1000, help="as cluster.py measures it (1000)"
     )
     parser.add_argument("--chart", type=Path, nargs="?", const=CHART, help="draw the results")
     given = parser.parse_args()

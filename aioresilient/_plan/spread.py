@@ -19,7 +19,7 @@ from aioresilient._plan.mesh import Mesh
 ORIGIN_READS = 16
 """Chunks that the whole cluster reads from the origin at once."""
 _READS_BY_ONE = 4
-_REPORTS_A_SECOND = 400
+_REPORTS_A_SECOND = 100
 _SLOW = 2.0  # Times the usual length of a read.
 
 

@@ -124,7 +124,7 @@ class Simulation:
         self.slow = set(chance.sample(names, round(scenario.stragglers * len(names))))
         links = {name: scenario.link / scenario.slowdown ** (name in self.slow) for name in names}
         self.network = Network({ORIGIN: scenario.origin_link, **links})
-        for _ in names * 3:  # To start its actor, to hand it the files, and to hear what it has.
+        for _ in names * 2:  # To start its actor, and to hear what it holds.
             self.call()
         self.at(self.driver_free_at, self.begin)
         fast = [name for name in names if name not in self.slow]

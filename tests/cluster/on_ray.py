@@ -223,7 +223,7 @@ async def test_a_node_that_is_fetching_by_itself_is_not_waited_for(cluster, hub,
         alone = asyncio.create_task(client.prefetch("org/model", cache_dir=to.parent / busy))
         await async_wait_until(lambda: stall.hits)
         task = asyncio.create_task(prefetch_cluster("org/model", cache_dir=to))
-        await async_wait_until(lambda: list((to.parent / free).rglob("refs/main")))
+        await async_wait_until((to.parent / free / "models--org--model/refs/main").exists)
         alone.cancel()
         result = await task
     assert_copies(result, SMALL_MODEL, cluster.ids)
@@ -274,6 +274,7 @@ def test_the_command_and_the_example(cluster, hub, to, request):
     done = run_cli("get", "org/model", "--ray", cluster.address, "--to", to)
     assert done.returncode == 0, done.stderr
     assert sorted(done.stdout.split()) == sorted(str(to.parent / node) for node in cluster.ids)
+    assert "SIGTERM" not in done.stderr
     assert done.stderr.splitlines()[-1].startswith("3 nodes read 8.4 MB from the source and ")
     assert all(files_in(path) == SMALL_MODEL for path in done.stdout.split())
 

@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.harness.simulation import Network, Scenario, simulate
 
-CALLS_A_SECOND = 1500
+CALLS_A_SECOND = 1000
 
 
 def test_transfers_share_a_link_and_leave_none_of_it_idle():

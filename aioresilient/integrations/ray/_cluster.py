@@ -5,19 +5,16 @@ files than a node can have open, and for nodes that a round has left without a s
 """
 
 import math
-import os
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import ray
-
 from aioresilient._display.summary import count
 from aioresilient._plan import chunks
 from aioresilient._plan.entry import Entry
 from aioresilient._plan.manifest import Manifest
-from aioresilient._plan.paths import printable, quoted
+from aioresilient._plan.paths import quoted
 from aioresilient._plan.spread import ORIGIN_READS
 from aioresilient._sources import hub_env
 from aioresilient._store.files import unique_id
@@ -27,12 +24,13 @@ from aioresilient._transfer.kit import chores, logger
 from aioresilient._transfer.request import Request
 from aioresilient._transfer.resolve import resolve
 from aioresilient._transfer.settings import Settings
-from aioresilient.errors import DiskError, NotFoundError, TransferError, UnavailableError
+from aioresilient.errors import DiskError, TransferError
+from aioresilient.integrations.ray._connect import find_nodes
 from aioresilient.integrations.ray._messages import Order, Phase, Report
 from aioresilient.integrations.ray._probe import probe
 from aioresilient.integrations.ray._progress import ClusterTracker
 from aioresilient.integrations.ray._result import ClusterResult, NodeResult
-from aioresilient.integrations.ray._round import Round, ray_threads
+from aioresilient.integrations.ray._round import Round
 
 _TRIES = 3
 
@@ -49,7 +47,7 @@ async def prefetch_everywhere(
     engine = Engine(settings)
     try:
         async with engine.context(request, tracker) as context:
-            nodes = await ray_threads.run(_nodes, address, labels)
+            nodes = await find_nodes(address, labels)
             resolved = await resolve(context, request.sources[0])
             store = min(int(node["Resources"]["object_store_memory"]) for node in nodes)
             # Up to so many nodes read from the origin at once, and share what it is allowed.
@@ -67,26 +65,6 @@ async def prefetch_everywhere(
             return await _Campaign(order, nodes, tracker).run(context, store)
     finally:
         await engine.aclose()
-
-
-def _nodes(address: str | None, labels: Mapping[str, str]) -> list[dict[str, Any]]:
-    if not ray.is_initialized():
-        try:  # With no address at all, Ray would start a cluster of its own.
-            ray.init(address or os.environ.get("RAY_ADDRESS") or "auto", configure_logging=False)
-        except (ConnectionError, ValueError, RuntimeError) as error:
-            where = f"at {quoted(address)}" if address else "on this machine"
-            raise UnavailableError(
-                f"no Ray cluster answers {where}; start one, or give its address"
-            ) from error
-    nodes = [
-        node
-        for node in ray.nodes()  # type: ignore[no-untyped-call]
-        if node["Alive"] and labels.items() <= node["Labels"].items()
-    ]
-    if not nodes:
-        wanted = ", ".join(f"{name}={value}" for name, value in labels.items())
-        raise NotFoundError(f"no live Ray node has {printable(wanted)}; check `ray.nodes()`")
-    return nodes
 
 
 async def _token(context: Context, manifest: Manifest) -> str | bool | None:

@@ -14,13 +14,11 @@ from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from aioresilient._plan.spread import Spread, report_interval
-from aioresilient._tasks.threads import STUCK_AFTER, Workers, stop_if_cancelled
+from aioresilient._tasks.threads import STUCK_AFTER, stop_if_cancelled
 from aioresilient.errors import TransferError, UnavailableError
+from aioresilient.integrations.ray._connect import ray_threads
 from aioresilient.integrations.ray._messages import Order, Phase, Report
 from aioresilient.integrations.ray._node import Node
-
-ray_threads = Workers("ray", 4)
-"""For the calls of Ray's that wait for its head node."""
 
 _TIME_TO_START = 60.0
 _REFUSALS = 3  # So many nodes in a row that cannot read the origin show that it is the origin.

@@ -1,0 +1,52 @@
+"""Finding the nodes of a cluster that is running already."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import ray
+
+from aioresilient._plan.paths import printable, quoted
+from aioresilient._tasks.threads import Workers
+from aioresilient.errors import NotFoundError, UnavailableError
+
+ray_threads = Workers("ray", 4)
+"""For the calls of Ray's that wait for its head node."""
+
+_TIME_TO_CONNECT = 60.0  # Left alone, Ray tries a wrong address for many minutes.
+
+
+async def find_nodes(address: str | None, labels: Mapping[str, str]) -> list[dict[str, Any]]:
+    # With no address at all, Ray would start a cluster of its own.
+    address = address or os.environ.get("RAY_ADDRESS") or "auto"
+    try:
+        async with asyncio.timeout(_TIME_TO_CONNECT):
+            everyone = await ray_threads.run(_list_nodes, address)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise UnavailableError(
+            f"cannot join a Ray cluster at {quoted(address.partition('?')[0])}; check that "
+            "`ray status` finds it, and that it runs the same versions of Ray and Python"
+        ) from error
+    nodes = [n for n in everyone if n["Alive"] and labels.items() <= n["Labels"].items()]
+    if not nodes:
+        wanted = ", ".join(f"{name}={value}" for name, value in labels.items())
+        raise NotFoundError(f"no live Ray node has {printable(wanted)}; check `ray.nodes()`")
+    return nodes
+
+
+def _list_nodes(address: str) -> list[dict[str, Any]]:
+    if not ray.is_initialized():
+        logger = logging.getLogger("ray._private.worker")
+        logger.addFilter(_is_news)
+        try:
+            ray.init(address, configure_logging=False, ignore_reinit_error=True)
+        finally:
+            logger.removeFilter(_is_news)
+    return list(ray.nodes())  # type: ignore[no-untyped-call]
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """Off the main thread, Ray warns that it sets no signal handler, which is what we want."""
+    return "SIGTERM handler" not in record.getMessage()
