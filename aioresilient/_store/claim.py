@@ -21,7 +21,7 @@ from aioresilient._store.files import (
     write_at,
 )
 from aioresilient._store.journal import Checkpoint
-from aioresilient._store.layout import Content, Layout
+from aioresilient._store.layout import Content, Finding, Layout
 from aioresilient._store.leftovers import LOCK, Leftover, Owner, inspect, leftovers_among
 from aioresilient._store.lock import FileLock
 from aioresilient._store.partial import Partial
@@ -65,6 +65,7 @@ class Claim:
         self._yielding = yielding
         self._insisted = 0
         self._overruled: set[str] = set()
+        """Partial files that are not waited for: our own, and those of rivals that stalled."""
         self._locks = [layout.lock(entry)]
         self._changing = threading.Lock()
 
@@ -81,7 +82,7 @@ class Claim:
             return None
         self.leftovers = [] if self.small else self._leftovers_among(names)
         for other in self.leftovers:
-            if other.owner is Owner.ALIVE and other.stem not in self._overruled:
+            if self._must_wait_for(other):
                 return Rival(other.who, other.checkpoint.total, alive=True)
         if not locked:
             return self._rival()
@@ -169,20 +170,28 @@ class Claim:
     def _new_partial(self, identity: str) -> Partial:
         """Of two that write their journals and then look, at least one sees the other's."""
         partial = Partial(self.layout.state, self.key, identity)
-        known = {partial.stem, *(other.stem for other in self.leftovers)}
+        self._overruled.add(partial.stem)
         try:
-            names = names_in(self.layout.state) if self._yielding else []
-            for other in self._leftovers_among(names):
-                if other.owner is Owner.ALIVE and other.stem not in known:
-                    raise Contested
+            if self._yielding and self._is_contested():
+                raise Contested
         except BaseException:
             partial.discard()
             raise
         return partial
 
+    def _is_contested(self) -> bool:
+        others = self._leftovers_among(names_in(self.layout.state))
+        return any(map(self._must_wait_for, others)) or (
+            self.layout.look(self.entry) is Finding.PRESENT
+        )
+
+    def _must_wait_for(self, other: Leftover) -> bool:
+        return other.owner is Owner.ALIVE and other.stem not in self._overruled
+
     def _drop_leftovers(self) -> None:
         while self.leftovers:
-            self.leftovers.pop().remove()
+            if (other := self.leftovers.pop()).owner is not Owner.NEW:
+                other.remove()
 
     def set_aside(self, partial: Partial, checkpoint: Checkpoint) -> None:
         """Keep it for a later call, or for this one's next place."""

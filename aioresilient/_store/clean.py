@@ -11,7 +11,7 @@ from aioresilient._store.files import TEMPORARY, names_in, remove, remove_tree
 from aioresilient._store.leftovers import (
     JOURNAL,
     QUIET_AFTER,
-    Leftover,
+    Owner,
     drop_free_locks,
     leftovers_among,
 )
@@ -31,13 +31,18 @@ class Cleaned:
 
 def clean(folder: str) -> Cleaned:
     """Clean a Hugging Face cache, or a destination, its staging area and those of its folders."""
-    cleaned = Cleaned()
     anywhere = glob.escape(folder)
-    for state in [f"{folder}/{STATE_FOLDER}", *glob.glob(f"{anywhere}/*/{STATE_FOLDER}")]:
-        _clean_state(state, cleaned)
-    for area in [staging_area(folder), *glob.glob(f"{anywhere}/.?*{STATE_FOLDER}")]:
-        if os.path.isdir(area) and not os.path.islink(area):
-            _clean_staging(area, cleaned)
+    states = [f"{folder}/{STATE_FOLDER}", *glob.glob(f"{anywhere}/*/{STATE_FOLDER}")]
+    areas = [staging_area(folder), *glob.glob(f"{anywhere}/.?*{STATE_FOLDER}")]
+    cleaned, failures = Cleaned(), []
+    for path in states + areas:
+        try:
+            if os.path.isdir(path) and not os.path.islink(path):
+                (_clean_state if path in states else _clean_staging)(path, cleaned)
+        except OSError as error:  # A teammate's folder is no reason to skip the others.
+            failures.append(error)
+    if failures:
+        raise failures[0]
     return cleaned
 
 
@@ -45,7 +50,8 @@ def _clean_state(state: str, cleaned: Cleaned) -> bool:
     """Say whether any process is still at work here."""
     names, in_use = names_in(state), False
     for leftover in leftovers_among(state, names):
-        if leftover.in_use or _is_being_made(leftover):
+        young = _age(leftover.stem + JOURNAL) < QUIET_AFTER
+        if leftover.in_use or (leftover.owner is Owner.NEW and young):
             cleaned.live += 1
             in_use = True
         else:
@@ -61,12 +67,6 @@ def _clean_state(state: str, cleaned: Cleaned) -> bool:
     with contextlib.suppress(OSError):
         os.rmdir(state)
     return in_use
-
-
-def _is_being_made(leftover: Leftover) -> bool:
-    """A journal has no header, and no lock, for a moment after it is created."""
-    young = _age(leftover.stem + JOURNAL) < QUIET_AFTER
-    return young and leftover.header is None and not os.path.exists(leftover.data_path)
 
 
 def _clean_staging(area: str, cleaned: Cleaned) -> None:

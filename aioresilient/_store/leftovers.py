@@ -21,6 +21,8 @@ QUIET_AFTER = 10.0
 
 
 class Owner(Enum):
+    NEW = auto()
+    """It has no header and no data: it is only just beginning, or it died then."""
     ALIVE = auto()
     FROZEN = auto()
     """It holds its lock, but has been quiet."""
@@ -81,6 +83,8 @@ def is_in_use(folder: str) -> bool:
 
 
 def inspect(stem: str) -> Leftover:
+    # Data is made after the header. So if it is there before the header is missed, that was lost.
+    headless = Owner.QUIET if status_of(stem + DATA) else Owner.NEW
     try:
         journal = os.open(stem + JOURNAL, os.O_RDONLY)
     except FileNotFoundError:
@@ -91,10 +95,12 @@ def inspect(stem: str) -> Leftover:
     try:
         # An owner locks its journal before the first write, and must not find us in its way.
         if not os.fstat(journal).st_size:
-            return Leftover(stem, Owner.QUIET)
+            return Leftover(stem, headless)
         # The lock comes first: what is read after finding it free is the owner's last word.
         free = try_flock(journal, shared=True)
         header, checkpoint = parse_journal(os.pread(journal, MAX_BYTES, 0)) or (None, Checkpoint())
+        if header is None and free is not False:
+            return Leftover(stem, headless)
         owner = _owner(journal, stem, free, header, checkpoint)
     finally:
         close_locked(journal)
@@ -106,8 +112,6 @@ def _owner(
 ) -> Owner:
     if checkpoint.released:
         return Owner.GONE
-    if header is None and free is not False:
-        return Owner.QUIET
     if header is not None and header.locked and free:
         same_kernel = bool(header.kernel) and header.kernel == kernel_id()
         if same_kernel or is_on_this_machine(journal):

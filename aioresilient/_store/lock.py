@@ -14,6 +14,12 @@ from aioresilient._store.files import open_in_folder
 # NFS answers EBADF for a file that could only be opened for reading.
 _NO_LOCKS = frozenset({errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EINVAL, errno.EBADF})
 _held: set[int] = set()
+_has_forked = False
+
+
+def _note_fork() -> None:
+    global _has_forked
+    _has_forked = True
 
 
 def _disown_in_child() -> None:
@@ -26,7 +32,7 @@ def _disown_in_child() -> None:
         _held.clear()
 
 
-os.register_at_fork(after_in_child=_disown_in_child)
+os.register_at_fork(before=_note_fork, after_in_child=_disown_in_child)
 
 
 def try_flock(descriptor: int, *, shared: bool = False) -> bool | None:
@@ -45,11 +51,11 @@ def try_flock(descriptor: int, *, shared: bool = False) -> bool | None:
 
 def close_locked(descriptor: int) -> None:
     """Close a descriptor that `try_flock` may have locked."""
-    if descriptor in _held:
+    if _has_forked and descriptor in _held:
         # Closing is not enough if a child was forked between the opening and the locking.
         with contextlib.suppress(OSError):
             fcntl.flock(descriptor, fcntl.LOCK_UN)
-        _held.discard(descriptor)
+    _held.discard(descriptor)
     with contextlib.suppress(OSError):
         os.close(descriptor)
 

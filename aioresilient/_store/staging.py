@@ -62,6 +62,7 @@ class StagedFolder(Layout):
         if self._area.look(entry) is Finding.PRESENT:
             self._ready.add(entry.path)
             return Finding.PRESENT
+        self._ready.discard(entry.path)
         return self._final.look(entry)
 
     def known_version(self, entry: Entry) -> Content | None:
@@ -91,28 +92,37 @@ class StagedFolder(Layout):
         return self._area.locations(entry) + self._final.locations(entry)
 
     def finish(self, entries: Sequence[Entry]) -> bool:
-        if not (os.path.exists(self.root) or self._appear(entries)):
+        ours = not os.path.exists(self.root) and self._appear(entries)
+        if not os.path.exists(self.root):
             return False
         if os.path.exists(self._area.root):
             self._merge(entries)
             self._area.sweep(entries)
-        if not all(os.path.exists(f"{self.root}/{entry.path}") for entry in entries):
+        if not all(self._has_landed(entry, renamed=ours) for entry in entries):
             return False
         return self._final.finish(entries)
 
+    def _has_landed(self, entry: Entry, *, renamed: bool) -> bool:
+        """Another process may have moved a staged file in, or dropped it for another version."""
+        if renamed or entry.digest is None or entry.path not in self._ready:
+            return os.path.exists(f"{self.root}/{entry.path}")
+        return self._final.look(entry) is Finding.PRESENT
+
     def _appear(self, entries: Sequence[Entry]) -> bool:
+        """Say whether it was we who put the folder in place."""
         if not entries:
             os.makedirs(self.root, exist_ok=True)
             return True
         staged, wanted = self._staged(), {entry.path for entry in entries}
-        if staged >= wanted:
-            partials = leftovers_among(self.state, names_in(self.state))
-            if staged == wanted and not any(other.in_use for other in partials):
-                _remove_empty_folders(self._area.root)
-                self._rename(self._area.root)
-            elif self._appear_by_links(entries):
-                self._prune(staged - wanted)
-        return os.path.exists(self.root)
+        if not staged >= wanted:
+            return False
+        partials = leftovers_among(self.state, names_in(self.state))
+        if staged == wanted and not any(other.in_use for other in partials):
+            _remove_empty_folders(self._area.root)
+            return self._rename(self._area.root)
+        if appeared := self._appear_by_links(entries):
+            self._prune(staged - wanted)
+        return appeared
 
     def _staged(self) -> set[str]:
         area, paths = self._area.root, set[str]()

@@ -131,7 +131,8 @@ class DiskSink:
                     await journals.run(self._keep_alive)
                     touched = monotonic()
             except FileNotFoundError as error:
-                self._fail(error)
+                if not self._complete:  # Or else it may just have been published.
+                    self._fail(error)
             except OSError:
                 pass  # A journal that fails costs only a resume, and the next try may work.
 

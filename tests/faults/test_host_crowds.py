@@ -67,13 +67,11 @@ def test_six_of_which_three_use_huggingface_hub(hub, tmp_path, stack, crowd, rec
     ]
     assert [child.stdout.readline() for child in theirs] == ["ready\n"] * 3
     ours = crowd(target, 1, options={"include": "shard-2*"})
-    target.hold_back(HALF)
+    wait_until(lambda: hub.cdn.requests)
     for child in theirs:
         print(file=child.stdin, flush=True)
-    wait_until(lambda: len({request.path for request in hub.cdn.requests}) == len(SHARDS))
+    wait_until(lambda: len({request.path for request in hub.cdn.requests}) > 1)
     ours += crowd(target, 2)
-    wait_until(lambda: target.moved >= len(SHARDS) * HALF)
-    target.unbend()
     finished(ours)
     assert [child.wait(60) for child in theirs] == [0] * 3
     target.check_done()
@@ -190,6 +188,18 @@ def test_ranks_that_each_want_their_own_shard_of_a_new_folder_lose_nothing(hub, 
         finished([child, *others])
     target.check_done()
     assert target.moved == target.size
+
+
+def test_a_folder_that_appears_with_another_version_is_not_taken_for_ours(hub, tmp_path):
+    target = make_target("new-folder", hub, tmp_path, ONE | {"config.json": b"new"})
+    with actor.midway(target, HALF, when=WEIGHTS) as child:
+        [staged] = wait_until(lambda: list(tmp_path.glob(".model.*/config.json")))
+        staged.unlink()
+        target.root.mkdir()
+        (target.root / "config.json").write_bytes(b"old")
+        target.unbend()
+        finished([child])
+    target.check_done()
 
 
 def test_starting_afresh_spares_a_running_call(hub, tmp_path):

@@ -107,3 +107,10 @@ def test_a_long_transfers_journal_stays_short(tmp_path, monkeypatch):
     assert next(tmp_path.glob("*.journal")).stat().st_size < 1100
     partial.release(checkpoint)
     assert inspect(partial.stem).owner is Owner.GONE
+
+
+def test_a_journal_without_a_header_is_new_until_it_has_data(tmp_path):
+    (tmp_path / "key.0.journal").touch()
+    assert inspect(f"{tmp_path}/key.0").owner is Owner.NEW
+    (tmp_path / "key.0.data").touch()
+    assert inspect(f"{tmp_path}/key.0").owner is Owner.QUIET

@@ -2,6 +2,7 @@ import fcntl
 import os
 
 from aioresilient._store.lock import FileLock
+from tests.support.zygote import fork
 
 
 def test_two_objects_exclude_each_other_and_a_shared_lock_file_stays(tmp_path):
@@ -22,14 +23,23 @@ def test_a_private_lock_that_was_deleted_after_it_was_opened_is_not_held(tmp_pat
     assert not os.listdir(tmp_path)
 
 
-def test_a_copy_of_the_descriptor_does_not_keep_a_released_lock(tmp_path, monkeypatch):
-    """A child that is forked between the opening and the locking has one."""
-    first, second, copies = FileLock(tmp_path / "a"), FileLock(tmp_path / "a"), []
-    flock = fcntl.flock
-    with monkeypatch.context() as patch:
-        patch.setattr(fcntl, "flock", lambda fd, how: (copies.append(os.dup(fd)), flock(fd, how)))
-        assert first.try_acquire()
+def lock_again_after_a_fork_between_opening_and_locking(path):
+    first, second, flock, (done, parent) = FileLock(path), FileLock(path), fcntl.flock, os.pipe()
+
+    def fork_first(*args):
+        fcntl.flock = flock
+        if not os.fork():
+            os.close(parent)
+            os.read(done, 1)
+            os._exit(0)
+        flock(*args)
+
+    fcntl.flock = fork_first
+    assert first.try_acquire()
     first.release()
-    assert second.try_acquire()
-    second.release()
-    os.close(*copies)
+    return second.try_acquire()
+
+
+def test_a_childs_copy_of_the_descriptor_does_not_keep_a_released_lock(tmp_path):
+    with fork(lock_again_after_a_fork_between_opening_and_locking, tmp_path / "a") as child:
+        assert child.result()
