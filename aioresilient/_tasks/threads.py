@@ -160,7 +160,7 @@ def _undo_when_done(future: asyncio.Future[T], undo: Callable[[T], object]) -> N
 async def shielded(future: asyncio.Future[T]) -> T:
     """Like `asyncio.shield`, which in Python 3.14 logs any error that follows a cancel."""
     woken: asyncio.Future[None] = future.get_loop().create_future()
-    future.add_done_callback(lambda _: woken.done() or woken.set_result(None))
+    future.add_done_callback(lambda _: None if woken.done() else woken.set_result(None))
     await woken
     return future.result()
 

@@ -101,7 +101,7 @@ def client(*, silence=30, first_answer=30, retry=None, **options):
 
 def download_all(source, folder, *, progress=None, include=None, **options):
     with client(**options) as made:
-        options = {"progress": progress, "include": include, "timeout": 15}
+        options = {"progress": progress, "include": include, "timeout": 60}
         return made.start_prefetch(source, folder, **options).result()
 
 

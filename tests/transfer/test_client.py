@@ -131,6 +131,7 @@ async def test_max_rate_holds_for_all_calls_together(server, tmp_path):
         began = time.monotonic()
         await asyncio.gather(*(client.fetch(url, tmp_path) for url in urls))
     assert time.monotonic() - began > 1
+    assert server.bytes_sent <= 1.1 * 3 * MiB  # A stream that rests is not taken for a slow one.
 
 
 async def test_one_calls_max_rate_slows_no_other_and_leaves_no_connection(
