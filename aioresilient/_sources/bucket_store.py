@@ -45,6 +45,8 @@ def make_store(bucket: str, config: Mapping[str, Any]) -> Any:
     try:
         if bucket.startswith("s3:"):
             _complete_s3_options(options)
+            # Not `from_url`, which refuses the option that overrides AWS_ENDPOINT_URL_S3.
+            return obstore.store.S3Store(bucket.removeprefix("s3://"), **options)
         return obstore.store.from_url(bucket, **options)
     except Exception as error:
         raise ManifestError(

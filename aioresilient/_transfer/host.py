@@ -87,7 +87,8 @@ class Host:
     @property
     def pace(self) -> Pace | None:
         """None while there is no telling a slow stream from one that we hold back ourselves."""
-        return Pace(self.rate, self.latency) if self.rate and not self._held_back else None
+        held_back = self._held_back and self.streams  # An idle host is not inspected.
+        return Pace(self.rate, self.latency) if self.rate and not held_back else None
 
     def note_answer(self, latency: float) -> None:
         self.latency += (latency - self.latency) / 8 if self.latency else latency

@@ -89,6 +89,7 @@ class Kit:
             max_idle=self.pool.ceiling,
             transport=self.settings.transport,
             transient_statuses=self.settings.transient_statuses,
+            spare=lambda: self.pool.spare,
         )
 
     @functools.cached_property
