@@ -26,12 +26,16 @@ class Deadline:
         if task is not None:
             self._timer = task.get_loop().call_later(own - clock.now(), self._strike, task)
 
-    @property
-    def binds_until(self) -> float:
-        """When the policies inside must end. A task that outlives the attempt is set free."""
-        if self._lifted:
+    def binds_until(self, blocking_since: float) -> float:
+        """When the policies inside must end. What outlives the attempt is set free.
+
+        But not a blocking call that was under way when this struck, since no cancel reached it.
+        """
+        if self._lifted and not (self.struck and blocking_since < self.at):
             return math.inf
-        return self.at if self._outer is None else min(self.at, self._outer.binds_until)
+        if self._outer is None:
+            return self.at
+        return min(self.at, self._outer.binds_until(blocking_since))
 
     def _strike(self, task: asyncio.Task[Any]) -> None:
         self.struck = task.cancel()

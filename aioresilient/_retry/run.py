@@ -70,7 +70,8 @@ class Run:
     def _outer_limit(self) -> float:
         """When the policies around this one end. Read it between attempts, with our own lifted."""
         outer = deadline.current.get()
-        return math.inf if outer is None else outer.binds_until
+        blocking_since = self._started if self._task is None else math.inf
+        return math.inf if outer is None else outer.binds_until(blocking_since)
 
     def __enter__(self) -> None:
         policy = self.policy
@@ -115,7 +116,8 @@ class Run:
                 return False
             timeout = None if error is None else self._timeout_behind(error)
             failure = timeout or self.failure_in(error, self.result)
-            failed = failure is not None
+            if failure is not None or not isinstance(error, CircuitOpenError):
+                failed = failure is not None  # An inner refusal says nothing of the service.
         finally:
             if self.policy.breaker is not None:
                 self.policy.breaker._settle(self._ticket, failed)

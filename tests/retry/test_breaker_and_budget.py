@@ -80,6 +80,14 @@ async def test_a_cancelled_probe_counts_neither_way_and_frees_its_place():
 
 
 @on_virtual_time
+def test_a_probe_that_an_inner_breaker_refuses_closes_nothing():
+    policy = half_open()
+    with pytest.raises(CircuitOpenError):
+        policy.call_sync(policy.call_sync, int)
+    assert policy.breaker.state == "half-open"
+
+
+@on_virtual_time
 def test_a_probe_whose_rule_breaks_frees_its_place():
     policy = half_open()
     with pytest.raises(ZeroDivisionError):

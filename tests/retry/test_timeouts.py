@@ -1,5 +1,6 @@
 import asyncio
 import math
+import threading
 
 import pytest
 
@@ -129,6 +130,31 @@ async def test_a_task_that_outlives_the_attempt_is_free_of_its_timeout(started_w
         return task
 
     assert await (await retry(timeout=2).call(spawn)) == "done"
+
+
+async def test_a_thread_that_the_timeout_leaves_behind_makes_no_further_attempt():
+    script, threads = Script(ConnectionError), []
+    began, abandoned = threading.Event(), threading.Event()
+
+    def attempt():
+        began.set()
+        abandoned.wait()
+        return script()
+
+    async def in_a_thread():
+        inner, middle = retry(backoff=AT_ONCE), retry(attempts=1, timeout=1000)
+        call = asyncio.to_thread(middle.call_sync, inner.call_sync, attempt)
+        threads.append(asyncio.create_task(call))
+        await asyncio.sleep(0)
+        began.wait()
+        await hang()
+
+    with pytest.raises(TimeoutError):
+        await retry(timeout=0.5).call(in_a_thread)
+    abandoned.set()
+    with pytest.raises(ConnectionError):
+        await threads[0]
+    assert script.calls == 1
 
 
 @in_every_form
