@@ -75,6 +75,8 @@ def test_a_hiccup_is_retried_with_the_same_arguments(run, name):
     [
         (OSError("Error reading bytes from file. Detail: [errno 5] Input/output error"), True),
         (OSError("Failed to read shard 3: Stale file handle"), True),
+        (ConnectionResetError("Connection reset by peer"), True),
+        (FileNotFoundError("/data/Stale file handle.txt"), False),
         (behind(RuntimeError("decode"), cause=os_error("EIO")), True),
         (behind(RuntimeError("decode"), cause=KeyError(), context=os_error("ESTALE")), True),
         (OSError("Detail: [errno 56] Invalid request code"), False),
@@ -154,6 +156,7 @@ def test_the_first_retry_every_fifth_and_giving_up_are_logged_with_the_path(run,
         ({"retry_not_found": True}, 0),
         ({"retry_not_found": True, "not_found_seconds": 100}, 100),
         ({"retry_not_found": True, "not_found_seconds": 100, "total_seconds": 50}, 50),
+        ({"retry_not_found": True, "not_found_seconds": float("inf"), "total_seconds": 50}, 50),
     ],
 )
 def test_a_missing_file_is_retried_only_on_request_under_its_own_budget(run, options, seconds):

@@ -32,9 +32,11 @@ def errnos_of(error: BaseException) -> set[int]:
     text = str(error)
     if numbers := re.findall(_IN_TEXT, text):
         return set(map(int, numbers))
-    if type(error) is not OSError and type(error).__module__ == "builtins":
-        return set()  # Its class, such as FileNotFoundError, says more than its words.
-    return {number for number in _KNOWN_BY_WORDS if os.strerror(number).lower() in text.lower()}
+    named = {number for number in _KNOWN_BY_WORDS if os.strerror(number).lower() in text.lower()}
+    if type(error).__module__ != "builtins":
+        return named
+    # Its class, such as FileNotFoundError, rules out words that belong to another.
+    return {number for number in named if isinstance(OSError(number, ""), type(error))}
 
 
 def is_fatal_storage_error(error: BaseException) -> bool:

@@ -136,9 +136,9 @@ def _budget(total: float | None, not_found: float | None, retry_not_found: bool)
         total = _or_default("total_seconds", total, _settings.default_total_seconds)
     if not retry_not_found:
         return _Budget(total, None)
-    return _Budget(
-        total, _or_default("not_found_seconds", not_found, _settings.default_not_found_seconds)
-    )
+    if not_found != math.inf:
+        not_found = _or_default("not_found_seconds", not_found, _settings.default_not_found_seconds)
+    return _Budget(total, not_found)
 
 
 def _or_default(name: str, seconds: float | None, default: Callable[[], float]) -> float:
