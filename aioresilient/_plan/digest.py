@@ -35,8 +35,9 @@ class Digest:
 
     @classmethod
     def parse(cls, algorithm: str, text: str) -> Self:
-        """Accept a digest as people paste it: in either case, with space around it."""
-        return cls(algorithm.strip().lower(), text.strip().lower())
+        """Accept a digest as people paste it: in either case, with space or `sha256:` before it."""
+        algorithm = algorithm.strip().lower()
+        return cls(algorithm, text.strip().lower().removeprefix(f"{algorithm}:"))
 
     @property
     def needs_size(self) -> bool:

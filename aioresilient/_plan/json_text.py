@@ -23,13 +23,22 @@ def parse_json(
         return json.loads(text, object_pairs_hook=_unique if unique_keys else None)
     except json.JSONDecodeError as error:
         where = f"line {error.lineno}, column {error.colno}"
-        reason = error.msg.removesuffix(" at").removesuffix(" starting")
-        raise ManifestError(f"{what} is not valid JSON at {where}: {reason}") from None
+        raise ManifestError(f"{what} is not valid JSON at {where}: {_reason(error)}") from None
     except KeyError as error:
         key = error.args[0]
         raise ManifestError(f"{what} has {key!r:.80} twice in one object; keep one") from None
     except ValueError:
         raise ManifestError(f"{what} holds a number with too many digits") from None
+
+
+def _reason(error: json.JSONDecodeError) -> str:
+    """The parser says what it expected, which hides the two slips that people make most."""
+    before, found = error.doc[: error.pos].rstrip(), error.doc[error.pos : error.pos + 2]
+    if found.startswith(("//", "/*", "#")):
+        return "JSON has no comments; remove it"
+    if before.endswith(",") and found.startswith(("]", "}")):
+        return "there is a trailing comma before it; remove that"
+    return error.msg.removesuffix(" at").removesuffix(" starting")
 
 
 def decode_text(data: bytes | str, what: str, *, max_bytes: int) -> str:

@@ -50,6 +50,11 @@ class Manifest:
         """Read the content of a manifest file. A `ManifestError` names the line or the field."""
         from aioresilient._plan.manifest_json import read_manifest
 
+        if not isinstance(data, bytes | bytearray | str):
+            raise TypeError(
+                f"from_json takes JSON as text or bytes, not {type(data).__name__}; "
+                "pass path.read_bytes() for a file, or json.dumps(fields) for a dict."
+            )
         files, name, source = read_manifest(data)
         return cls(files, name=name, source=source)
 

@@ -9,6 +9,7 @@ from aioresilient._plan.entry import Entry
 from aioresilient._plan.json_text import parse_json
 from aioresilient._plan.limits import MAX_FILES, MAX_MANIFEST_BYTES
 from aioresilient._plan.paths import printable, quoted
+from aioresilient._plan.source import parse_mirror
 from aioresilient._plan.urls import file_name, join, scheme_of, without_secrets
 from aioresilient.errors import ManifestError
 
@@ -118,6 +119,8 @@ def _tidy_place(place: str) -> str:
     if not scheme:
         return place
     url = scheme + place.lstrip()[len(scheme) :]
+    if scheme == "file":
+        return parse_mirror(url).base
     return url.rstrip() if scheme.startswith("http") else url
 
 

@@ -63,7 +63,7 @@ def keep_format(entries: Sequence[Entry], weights: str, what: str) -> list[Entry
     formats = {path: kind for path in paths if (kind := _format_of(path, paths))}
     if wanted not in formats.values():
         present = ", ".join(kind for kind in WEIGHT_FORMATS if kind in formats.values())
-        advice = f"choose one of {present}" if present else "it has none in any known format"
+        advice = f"choose one of {present}" if present else "none of them holds weights"
         raise NotFoundError(f"{what} has no {wanted} weights among the chosen files; {advice}")
     copies = _copies(paths, formats, wanted)
     return [entry for entry in entries if entry.path not in copies]

@@ -160,3 +160,17 @@ def test_it_displays_briefly_and_names_stay_text():
     assert repr(manifest) == "<Manifest <b>: 100 files, at least 0 bytes>"
     html = manifest._repr_html_()
     assert all(text in html for text in ("&lt;img src=x&gt;", "&lt;b&gt;", "and 75 more"))
+
+
+@pytest.mark.parametrize(
+    ("text", "says"),
+    [('{"files": ["a",\n]}', "trailing comma"), ('// Mine.\n{"files": []}', "no comments")],
+)
+def test_the_usual_slips_in_json_are_named(text, says):
+    with pytest.raises(ManifestError, match=says):
+        Manifest.from_json(text)
+
+
+def test_from_json_says_what_it_takes(tmp_path):
+    with pytest.raises(TypeError, match="read_bytes"):
+        Manifest.from_json(tmp_path)
