@@ -9,6 +9,7 @@ from urllib.parse import quote, unquote, urlsplit
 from aioresilient._plan.paths import check_path, quoted
 from aioresilient._plan.urls import (
     BUCKET_SCHEMES,
+    HTTP_SCHEMES,
     check_place,
     origin_of,
     redact,
@@ -158,6 +159,23 @@ def parse_mirror(text: str | os.PathLike[str]) -> HubMirror | BaseMirror:
     if re.fullmatch(r"https?://[^/?#]+/*", url):
         return HubMirror(url.rstrip("/"))
     return BaseMirror(url)
+
+
+def locked_to(text: str | None) -> HubSource | None:
+    """The repository and commit that a lock file's `source` names, if it names any."""
+    if text is None or scheme_of(text) != "hf":
+        return None
+    try:
+        source = _hub_name(text[len("hf://") :], None)
+    except ManifestError:
+        return None
+    return source if source.pinned else None
+
+
+def names_link(text: str) -> bool:
+    """Whether a source on the Hub was given as a download link, and not as a page or a name."""
+    is_url = scheme_of(text) in HTTP_SCHEMES or text.partition("/")[0].lower() in _HUB_HOSTS
+    return is_url and "/resolve/" in redact(text)
 
 
 def _local(path: str) -> LocalSource:

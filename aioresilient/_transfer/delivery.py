@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar, TypeVarTuple
 
@@ -12,13 +12,14 @@ from aioresilient._plan.paths import quoted
 from aioresilient._retry import call_while_progressing
 from aioresilient._store.claim import SMALL
 from aioresilient._store.files import status_of
-from aioresilient._store.layout import Finding
+from aioresilient._store.layout import Finding, identity_of
 from aioresilient._store.volume import disk_error
 from aioresilient._tasks.crew import in_lanes, together
 from aioresilient._transfer.arrival import StorageEffort
 from aioresilient._transfer.context import Context
 from aioresilient._transfer.destination import Destination, destination_of
 from aioresilient._transfer.kit import chores, logger
+from aioresilient._transfer.probe import Inquiry, confirm_empty
 from aioresilient._transfer.resolved import Resolved
 from aioresilient._transfer.rounds import Arrived
 from aioresilient._transfer.sharing import Sharing
@@ -29,6 +30,7 @@ Args = TypeVarTuple("Args")
 
 _HUGE = 64 << 20
 _LOOKS_PER_TRIP = 256
+_PROBES = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +91,40 @@ class Delivery:
             for finding in (Finding.PRESENT, Finding.MISSING, Finding.WRONG)
         )
         return Survey(Path(self._layout.root), present, missing, wrong)
+
+    async def report(self) -> Survey:
+        """A survey for people to read: what the entries leave open is asked of their places."""
+        survey, inquiry = await self.survey(counting=True), Inquiry(self._context)
+        sizes: dict[str, int | None] = {}
+        present = {entry.path for entry in survey.present}
+
+        async def settle(entry: Entry) -> None:
+            if entry.path not in present and await self._is_unchanged(entry, inquiry):
+                present.add(entry.path)
+            if entry.size is None and entry.path in present:
+                sizes[entry.path] = await self._on_disk(self._size_of, entry)
+            elif entry.size is None and (probed := await inquiry.ask(entry, entry.urls[0])):
+                sizes[entry.path] = probed.size
+
+        doubtful = {entry.path for entry in survey.wrong if entry.digest is None}
+        unsettled = [e for e in self.entries if e.size is None or e.path in doubtful]
+        await in_lanes(settle, unsettled, _PROBES)
+
+        def sized(entries: Sequence[Entry], *, there: bool) -> tuple[Entry, ...]:
+            kept = (entry for entry in entries if (entry.path in present) == there)
+            return tuple(replace(e, size=sizes[e.path]) if e.path in sizes else e for e in kept)
+
+        missing, wrong = (sized(some, there=False) for some in (survey.missing, survey.wrong))
+        return Survey(survey.root, sized(self.entries, there=True), missing, wrong)
+
+    async def _is_unchanged(self, entry: Entry, inquiry: Inquiry) -> bool:
+        """Whether the place that a file without a digest came from still has that version."""
+        known = None if entry.digest else await self._on_disk(self._layout.known_version, entry)
+        for url in entry.urls[1 if entry.version else 0 :]:  # A listed version has been compared.
+            if known is not None and known.identity == identity_of(None, url):
+                probed = await inquiry.ask(entry, url)
+                return probed is not None and probed.version == known.version
+        return False
 
     def _look_at(self, batch: list[Entry]) -> list[tuple[Finding, int]]:
         findings = [self._layout.look(entry) for entry in batch]
@@ -182,6 +218,9 @@ class Delivery:
         if blob := self._destination.cached_blob(entry):
             nearby.append(Arrived((blob,)))
         try:
+            vouched = entry.digest or entry.version or self._context.request.readers
+            if entry.size == 0 and not vouched:
+                await confirm_empty(self._context, entry)
             arrived = await sharing.bring(self._context, self._layout, entry, nearby)
         except NotFoundError as error:
             if not entry.optional:

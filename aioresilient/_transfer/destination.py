@@ -1,14 +1,13 @@
 """Where a source's files go, by the rules for `to`."""
 
-import contextlib
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from aioresilient._plan.entry import Entry
 from aioresilient._plan.paths import check_path
-from aioresilient._plan.source import HubSource, Source, parse_source
-from aioresilient._plan.urls import redact, scheme_of
+from aioresilient._plan.source import locked_to
+from aioresilient._plan.urls import redact
 from aioresilient._sources import hub_env
 from aioresilient._store.files import status_of
 from aioresilient._store.folder import Folder
@@ -18,7 +17,7 @@ from aioresilient._store.staging import folder_at
 from aioresilient._transfer.context import Context
 from aioresilient._transfer.request import Request
 from aioresilient._transfer.resolved import Resolved
-from aioresilient.errors import DiskError, ManifestError
+from aioresilient.errors import DiskError
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +59,7 @@ def destination_of(context: Context, resolved: Resolved) -> Destination:
         cache = HubCache(context.cache, pin, symlinks=symlinks, distrust=request.distrust)
         return Destination(cache, manifest.files, os.path.join(cache.root, below), name)
     blobs = _blobs(context, resolved)
-    if request.one_file or (resolved.single and pin is None):
+    if request.one_file or (resolved.single and (pin is None or resolved.link)):
         path = _file_path(request, manifest.files[0].path.rpartition("/")[2])
         root, file_name = os.path.split(path)
         check_path(file_name, "the destination")
@@ -76,11 +75,8 @@ def destination_of(context: Context, resolved: Resolved) -> Destination:
 
 def _blobs(context: Context, resolved: Resolved) -> str | None:
     """A lock file, too, may name a repository whose files are in the cache."""
-    source: Source | None = resolved.pin.source if resolved.pin else None
-    if source is None and scheme_of(text := resolved.manifest.source or "") == "hf":
-        with contextlib.suppress(ManifestError):
-            source = parse_source(text, endpoint=context.endpoint)
-    if not isinstance(source, HubSource):
+    source = resolved.pin.source if resolved.pin else locked_to(resolved.manifest.source)
+    if source is None:
         return None
     blobs = os.path.join(context.cache, source.folder, "blobs")
     return blobs if os.path.isdir(blobs) else None

@@ -63,7 +63,7 @@ class Engine:
         """What is there already of each source. Nothing is written."""
         async with self.context(request, tracker) as context:
             deliveries = await _deliveries(context, await _resolve_all(context, probing=True))
-            return await together(delivery.survey(counting=True) for delivery in deliveries)
+            return await together(delivery.report() for delivery in deliveries)
 
     async def read(self, entry: Entry, span: Span, request: Request, tracker: Tracker) -> bytearray:
         async with self.context(request, tracker) as context:
@@ -102,8 +102,11 @@ class Engine:
 
 
 async def _resolve_all(context: Context, *, probing: bool = False) -> list[Resolved]:
-    sources = context.request.sources
-    return await together(resolve(context, source, probing=probing) for source in sources)
+    sources, revision = context.request.sources, context.request.revision
+    resolved = await together(resolve(context, source, probing=probing) for source in sources)
+    if revision not in (None, "main") and not any(source.pin for source in resolved):
+        logger.warning("The revision %r is ignored: only a repository on the Hub has one", revision)
+    return resolved
 
 
 async def _deliveries(context: Context, sources: list[Resolved]) -> list[Delivery]:

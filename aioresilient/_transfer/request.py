@@ -7,9 +7,18 @@ from dataclasses import dataclass, field
 from aioresilient._plan.entry import Entry
 from aioresilient._plan.manifest import Manifest
 from aioresilient._sources.base import Reader
+from aioresilient.errors import DiskError
 
 Place = str | os.PathLike[str]
 SourceLike = Place | Manifest
+
+
+def _current_folder() -> str:
+    """Empty if it was removed, as a deployment does to a running service's."""
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        return ""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -43,8 +52,11 @@ class Request:
     """Lock `<file>.lock`, as other programs that fill the same folder do, and never delete it."""
     readers: Callable[[Entry], Sequence[Reader]] | None = None
     """Where to read each file, instead of its URLs."""
-    cwd: str = field(default_factory=os.getcwd)
+    cwd: str = field(default_factory=_current_folder)
     """What relative paths start from, whatever the caller does with its own meanwhile."""
 
     def absolute(self, path: Place) -> str:
-        return os.path.normpath(os.path.join(self.cwd, os.path.expanduser(path)))
+        place = os.path.join(self.cwd, os.path.expanduser(path))
+        if not os.path.isabs(place):
+            raise DiskError("the current folder no longer exists; change folder, or use full paths")
+        return os.path.normpath(place)

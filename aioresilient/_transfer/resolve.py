@@ -1,7 +1,7 @@
 """From the text of a source to a manifest."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import replace
 
 from aioresilient._plan.digest import Digest
@@ -15,19 +15,24 @@ from aioresilient._plan.source import (
     HubSource,
     LocalSource,
     UrlSource,
+    locked_to,
+    names_link,
     parse_mirror,
     parse_source,
 )
-from aioresilient._plan.urls import HTTP_SCHEMES, file_name, is_local, join, redact, scheme_of
+from aioresilient._plan.urls import HTTP_SCHEMES, file_name, is_local, redact, scheme_of
 from aioresilient._sources.base import Listing
 from aioresilient._transfer.context import Context
+from aioresilient._transfer.destination import folder_for
 from aioresilient._transfer.effort import Errand, while_heard
 from aioresilient._transfer.kit import chores, readers
+from aioresilient._transfer.mirrors import mirrored
+from aioresilient._transfer.probe import probe
 from aioresilient._transfer.request import Request, SourceLike
 from aioresilient._transfer.resolve_hub import resolve_hub
 from aioresilient._transfer.resolved import Resolved
 from aioresilient._transfer.spans import read_whole
-from aioresilient.errors import IntegrityError, ManifestError
+from aioresilient.errors import IntegrityError, ManifestError, NotFoundError
 
 
 async def resolve(context: Context, source: SourceLike, *, probing: bool = False) -> Resolved:
@@ -70,21 +75,52 @@ async def _resolve(context: Context, source: SourceLike, probing: bool) -> Resol
             context, Listing(source.name or "", source.files, False), source.source
         )
     if request.checksums is not None:
+        if isinstance(source, str) and not scheme_of(source.strip()):
+            _check_base(source, context)
         base = _place(context, source)
         return await _choose(context, await _listed_by_checksums(context, base), base)
     match parse_source(source, revision=request.revision, endpoint=context.endpoint):
         case HubSource() as repository:
-            return await resolve_hub(context, repository)
+            return await _resolve_repository(context, repository, str(source).strip())
         case UrlSource(url):
             entry = Entry(path=file_name(url), urls=(url,))
             if probing and not request.mirrors:  # Mirrors may stand in for a URL that is down.
-                entry = await _probed(context, entry)
+                entry = await probe(context, entry, context.places(entry)[0].url)
             return await _choose(context, Listing(entry.path, (entry,), True), url)
         case BucketSource(url):
             return await _choose(context, await _list_bucket(context, url), url)
         case LocalSource(path):
             path = request.absolute(path)
-            return await _choose(context, await _list_local(context, path), path)
+            listing = await _list_local(context, path)
+            if request.to is not None and not listing.single:
+                listing = await chores.run(_without_destination, request, listing, path)
+            return await _choose(context, listing, path)
+
+
+async def _resolve_repository(context: Context, repository: HubSource, text: str) -> Resolved:
+    try:
+        return await resolve_hub(context, repository, link=names_link(text))
+    except NotFoundError as error:
+        if await chores.run(os.path.exists, os.path.join(context.request.cwd, text)):
+            raise NotFoundError(f"{error}; for the local path, write ./{text}") from None
+        raise
+
+
+def _without_destination(request: Request, listing: Listing, path: str) -> Listing:
+    """A destination inside its source would be copied into itself, one level deeper each run."""
+    destination = os.path.realpath(folder_for(request, listing.name))
+    inside = os.path.relpath(destination, os.path.realpath(path)) + "/"
+    entries = tuple(entry for entry in listing.entries if not entry.path.startswith(inside))
+    return Listing(listing.name, entries, single=False)
+
+
+def _check_base(text: str, context: Context) -> None:
+    source = parse_source(text, endpoint=context.endpoint)
+    if isinstance(source, HubSource):
+        raise ManifestError(
+            f"{source.repo} is on the Hub, which gives its own digests; drop the checksum list, "
+            "or write a local folder with a leading ./"
+        )
 
 
 def _place(context: Context, text: str | os.PathLike[str]) -> str:
@@ -102,47 +138,17 @@ async def _choose(context: Context, listing: Listing, source: str | None) -> Res
 
 
 def _chosen(request: Request, listing: Listing, source: str | None) -> Resolved:
-    entries = select(
+    entries: Sequence[Entry] = select(
         listing.entries,
         include=request.include,
         exclude=request.exclude,
         weights=request.weights,
         what=redact(source or listing.name or "the manifest"),
     )
-    if mirrors := [_mirror(request, text, single=listing.single) for text in request.mirrors]:
-        entries = tuple(
-            entry.also_at(mirror(entry.path) for mirror in mirrors) for entry in entries
-        )
+    entries = mirrored(request, entries, single=listing.single, repository=locked_to(source))
     return Resolved(
         Manifest(entries, name=listing.name or None, source=source), None, listing.single
     )
-
-
-def _mirror(
-    request: Request, text: str | os.PathLike[str], *, single: bool
-) -> Callable[[str], str]:
-    """A mirror of one file names that file, unless it is a folder or ends in `/`."""
-    mirror = parse_mirror(text)
-    base = request.absolute(mirror.base) if is_local(mirror.base) else mirror.base
-    is_folder = (
-        os.path.isdir(base)
-        if is_local(base)
-        else redact(base).endswith("/") or redact(base).count("/") == 2
-    )
-    return (lambda _: base) if single and not is_folder else (lambda path: join(base, path))
-
-
-async def _probed(context: Context, entry: Entry) -> Entry:
-    if context.is_on_hub(entry.urls[0]):
-        await context.authorize()
-    reader = context.places(entry)[0].reader
-
-    async def request(silence: float) -> Entry:
-        reply = await while_heard(lambda _: reader.open((0, 1)), silence, reader.name)
-        reply.close()
-        return replace(entry, size=reply.size, version=reply.version)
-
-    return await Errand(context.kit, context.tracker.asking, reader.host).run(request, reader.name)
 
 
 async def _list_local(context: Context, path: str) -> Listing:
@@ -175,4 +181,10 @@ async def _listed_by_checksums(context: Context, base: str) -> Listing:
     else:
         data = bytes(await read_whole(context, place, limit=MAX_MANIFEST_BYTES))
     entries = await chores.run(lambda: parse_checksums(data, base=base, what=redact(place)))
-    return Listing(file_name(base), entries, single=False)
+    name = file_name(base)
+    # A folder may hold a file of its own name, as tool/tool, but hardly one with an extension.
+    if "." in name and not redact(base).endswith("/"):
+        for entry in entries:
+            if entry.path == name:
+                return Listing(name, (replace(entry, urls=(base,)),), single=True)
+    return Listing(name, entries, single=False)

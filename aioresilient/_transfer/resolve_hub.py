@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from time import monotonic
 from typing import TYPE_CHECKING
@@ -11,9 +12,9 @@ from aioresilient._plan.limits import MAX_JSON_BYTES
 from aioresilient._plan.manifest import Manifest
 from aioresilient._plan.pin import Pin
 from aioresilient._plan.select import select
-from aioresilient._plan.source import BaseMirror, HubMirror, HubSource, parse_mirror
+from aioresilient._plan.source import HubMirror, HubSource, parse_mirror
 from aioresilient._plan.tree import Tree, entries_of
-from aioresilient._plan.urls import is_local, join, redact
+from aioresilient._plan.urls import redact
 from aioresilient._sources.hub import commit_of, files_url, tree_of
 from aioresilient._store.folder import notes_in
 from aioresilient._store.notes import Notes
@@ -22,6 +23,7 @@ from aioresilient._transfer.context import Context
 from aioresilient._transfer.delivery import Delivery, on_disk
 from aioresilient._transfer.destination import folder_for
 from aioresilient._transfer.kit import chores, logger, readers
+from aioresilient._transfer.mirrors import mirrored
 from aioresilient._transfer.resolved import Resolved
 from aioresilient.errors import NotFoundError, TransferError, UnavailableError
 
@@ -32,13 +34,14 @@ _PATIENCE_WITH_CACHE = 3.0
 _PATIENCE_WITH_MIRROR = 5.0
 
 
-async def resolve_hub(context: Context, source: HubSource) -> Resolved:
-    return await _Resolver(context, source).run()
+async def resolve_hub(context: Context, source: HubSource, *, link: bool = False) -> Resolved:
+    return await _Resolver(context, source, link).run()
 
 
 class _Resolver:
-    def __init__(self, context: Context, source: HubSource) -> None:
+    def __init__(self, context: Context, source: HubSource, link: bool) -> None:
         self._context = context
+        self._link = link
         self._source = source
         self._mirrors = [parse_mirror(text) for text in context.request.mirrors]
         self._repo = os.path.join(context.cache, source.folder)
@@ -146,19 +149,15 @@ class _Resolver:
 
     def _chosen(self, pin: Pin) -> Resolved:
         assert pin.tree is not None
-        entries = entries_of(pin.tree, files_url(self._context.endpoint, self._source, pin.commit))
-        if bases := [self._base(mirror, pin) for mirror in self._mirrors]:
-            entries = tuple(
-                entry.also_at(join(base, entry.path) for base in bases) for entry in entries
-            )
-        return self._selected(pin, entries)
+        request, source = self._context.request, self._source
+        entries = entries_of(pin.tree, files_url(self._context.endpoint, source, pin.commit))
+        single = source.path in pin.tree and (self._link or request.one_file)
+        pinned = replace(source, revision=pin.commit)
+        return self._selected(
+            pin, mirrored(request, entries, single=single, repository=pinned, listed=True)
+        )
 
-    def _base(self, mirror: HubMirror | BaseMirror, pin: Pin) -> str:
-        if isinstance(mirror, HubMirror):
-            return files_url(mirror.endpoint, self._source, pin.commit)
-        return self._context.request.absolute(mirror.base) if is_local(mirror.base) else mirror.base
-
-    def _selected(self, pin: Pin, entries: tuple[Entry, ...]) -> Resolved:
+    def _selected(self, pin: Pin, entries: Sequence[Entry]) -> Resolved:
         request, source = self._context.request, self._source
         chosen = select(
             entries,
@@ -168,7 +167,8 @@ class _Resolver:
             weights=request.weights,
             what=source.repo,
         )
-        manifest = Manifest(
-            chosen, name=source.name, source=str(replace(source, revision=pin.commit))
-        )
-        return Resolved(manifest, pin, single=len(chosen) == 1 and chosen[0].path == source.path)
+        single = len(chosen) == 1 and chosen[0].path == source.path
+        link = single and self._link
+        name = source.path.rpartition("/")[2] if link else source.name
+        manifest = Manifest(chosen, name=name, source=str(replace(source, revision=pin.commit)))
+        return Resolved(manifest, pin, single, link)

@@ -13,3 +13,5 @@ class Resolved:
     """For a source on the Hub."""
     single: bool = False
     """The source names one file."""
+    link: bool = False
+    """It is a download link of the Hub, which lands in `to` as any other URL does."""

@@ -150,3 +150,21 @@ def test_a_client_takes_options_for_each_bucket(s3, server, monkeypatch, tmp_pat
     with Client(buckets={s3.url: s3.config}) as client:
         assert client.start_prefetch(url, tmp_path).result().read_bytes() == b"content"
     assert not server.requests
+
+
+def test_a_destination_inside_its_source_is_not_copied_into_itself(tmp_path):
+    write_tree(tmp_path, {"a.txt": b"a"})
+    for _ in range(2):
+        assert read_tree(sync.prefetch(tmp_path, tmp_path / "copy")) == {"a.txt": b"a"}
+
+
+def test_a_current_folder_that_was_removed_matters_only_to_relative_paths(
+    server, tmp_path, monkeypatch
+):
+    url = server.put("/a.txt", b"a")
+    (gone := tmp_path / "gone").mkdir()
+    monkeypatch.chdir(gone)
+    gone.rmdir()
+    assert sync.fetch(url, tmp_path).read_bytes() == b"a"
+    with pytest.raises(DiskError, match="current folder"):
+        sync.fetch(url)

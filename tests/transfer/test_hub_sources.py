@@ -139,3 +139,12 @@ def test_the_hubs_token_goes_to_no_plain_url(hub, server, monkeypatch, tmp_path)
     monkeypatch.setenv("HF_TOKEN", hub.token)
     sync.fetch(server.put("/a.bin", b"a"), tmp_path, token=hub.token)
     assert not [request for request in server.requests if "Authorization" in request.headers]
+
+
+def test_a_download_link_lands_in_to_as_any_url_does(hub, tmp_path):
+    repo = hub.add("org/model", {"vae/a.bin": b"a", "b.bin": b"b"})
+    a, b = (hub.file_url(repo, path) for path in ("vae/a.bin", "b.bin"))
+    for _ in range(2):
+        assert sync.prefetch(f"{a}?download=true", tmp_path / "mine.bin") == tmp_path / "mine.bin"
+    assert sync.prefetch([a, b], tmp_path) == [tmp_path / "a.bin", tmp_path / "b.bin"]
+    assert read_tree(tmp_path) == {"mine.bin": b"a", "a.bin": b"a", "b.bin": b"b"}

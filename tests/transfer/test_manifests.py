@@ -126,7 +126,9 @@ def test_a_file_that_is_not_to_be_split_comes_in_one_request(server, tmp_path):
     assert len(server.requests) == 1
 
 
-@pytest.mark.parametrize("claim", [{"size": 2}, {"size": 4}, {"sha256": sha256(b"other")}])
+@pytest.mark.parametrize(
+    "claim", [{"size": 0}, {"size": 2}, {"size": 4}, {"sha256": sha256(b"other")}]
+)
 def test_a_file_that_differs_from_its_entry_is_not_published(server, tmp_path, claim):
     manifest = by_hand({"path": "a.txt", "url": server.put("/a.txt", b"abc"), **claim})
     with pytest.raises(IntegrityError, match=r"a\.txt"):
@@ -162,3 +164,32 @@ def test_a_bad_checksum_list_is_refused_by_its_line(server, tmp_path):
     with pytest.raises(ManifestError, match="line 2"):
         sync.prefetch(server.url, tmp_path / "new", checksums=sums)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_file_that_is_said_to_be_empty_must_exist(server, tmp_path):
+    server.put("/empty", b"")
+    files = [{"path": "empty", "size": 0}, {"path": "gone", "size": 0, "optional": True}]
+    assert read_tree(sync.prefetch(by_hand(*files, base=server.url), tmp_path)) == {"empty": b""}
+    with pytest.raises(NotFoundError, match="gone"):
+        sync.prefetch(by_hand({"path": "gone", "size": 0}, base=server.url), tmp_path)
+
+
+def test_a_checksum_list_may_vouch_for_one_file(server, tmp_path):
+    url = server.put("/v1/disk.iso", b"disk")
+    sums = server.put("/v1/SUMS", f"{sha256(b'disk')} *disk.iso\n{sha256(b'')} *b.iso".encode())
+    assert sync.prefetch(url, tmp_path, checksums=sums) == tmp_path / "disk.iso"
+    server.put("/v1/disk.iso", b"junk")
+    with pytest.raises(IntegrityError):
+        sync.prefetch(url, tmp_path / "other.iso", checksums=sums)
+
+
+def test_a_manifest_takes_file_urls_and_digests_with_their_prefix(tmp_path):
+    base = write_tree(tmp_path / "a b", {"c": b"c"}).as_uri()
+    manifest = by_hand({"path": "c", "sha256": f"sha256:{sha256(b'c')}"}, base=base)
+    assert read_tree(sync.prefetch(manifest, tmp_path / "copy")) == {"c": b"c"}
+
+
+def test_a_revision_that_cannot_apply_is_not_dropped_in_silence(server, tmp_path, caplog):
+    server.put("/a", b"a")
+    sync.prefetch(by_hand("a", base=server.url), tmp_path, revision="v2")
+    assert "'v2' is ignored" in caplog.text

@@ -1,6 +1,6 @@
 import pytest
 
-from aioresilient import Client, sync
+from aioresilient import Client, Manifest, sync
 from aioresilient.errors import IntegrityError
 from tests.support.data import MiB, blob, read_tree, sha256
 from tests.support.environment import dead_url
@@ -112,3 +112,26 @@ def test_a_calls_headers_do_not_go_to_its_mirror(pair, tmp_path):
     mirror = pair[1].put("/a.bin", b"content")
     sync.fetch(f"{pair[0].url}/a.bin", tmp_path, mirrors=[mirror], headers={"X-Key": "source"})
     assert [{r.headers.get("X-Key") for r in s.requests} for s in pair] == [{"source"}, {None}]
+
+
+@pytest.mark.parametrize("kind", ["hub", "plain"])
+async def test_a_lock_file_comes_from_a_bare_origin_of_either_kind(
+    hub, make_hub, server, tmp_path, kind
+):
+    other_hub = make_hub(mirror=True)
+    for each in (hub, other_hub):
+        each.add("org/model", MODEL)
+    for path, content in MODEL.items():
+        server.put(f"/{path}", content)
+    hub.refuse(404, when="/resolve")
+    mirror = other_hub if kind == "hub" else server
+    async with Client() as client:
+        locked = Manifest.from_json((await client.resolve("org/model")).to_json())
+        assert read_tree(await client.download(locked, tmp_path, mirrors=mirror.url)) == MODEL
+
+
+def test_the_mirror_of_one_file_on_the_hub_names_that_file(hub, server, tmp_path):
+    url = hub.file_url(hub.add("org/model", MODEL), WEIGHTS)
+    hub.refuse(404, when="/resolve")
+    mirror = server.put("/copy.bin", MODEL[WEIGHTS])
+    assert sync.fetch(url, tmp_path, mirrors=mirror).read_bytes() == MODEL[WEIGHTS]

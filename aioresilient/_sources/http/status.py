@@ -99,8 +99,10 @@ def _hub_error(place: str, code: str, status: int, *, hub: bool) -> TransferErro
             "or use the token of an account that has some left"
         )
     if code == "RepoNotFound":
+        typed = repo.startswith(("datasets/", "spaces/", "kernels/"))
+        hint = "" if typed else f" (a dataset is datasets/{repo})"
         return NotFoundError(
-            f"{repo} does not exist on {site}, or is private; check the name, "
+            f"{repo} does not exist on {site}, or is private; check the name{hint}, "
             f"or {_LOG_IN} with a token that may read it"
         )
     if code == "RevisionNotFound":
