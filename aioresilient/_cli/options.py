@@ -59,6 +59,24 @@ def _not_empty(_context: click.Context, _option: click.Parameter, text: str | No
     return text
 
 
+def _destination(context: click.Context, option: click.Parameter, text: str | None) -> object:
+    if text == "-":
+        raise click.BadParameter("standard output cannot take ranges; name a file or a folder")
+    return _not_empty(context, option, text)
+
+
+def _offer_paths(_context: click.Context, _option: click.Parameter, typed: str) -> list[Any]:
+    from click.shell_completion import CompletionItem
+
+    return [CompletionItem(typed, type="file")] if typed.startswith((".", "/", "~")) else []
+
+
+def _offer_formats(_context: click.Context, _option: click.Parameter, typed: str) -> list[str]:
+    from aioresilient._plan.weights import WEIGHT_FORMATS
+
+    return [name for name in WEIGHT_FORMATS if name.startswith(typed)]
+
+
 def _together(*decorators: Callable[[F], F]) -> Callable[[F], F]:
     def decorate(command: F) -> F:
         for decorator in reversed(decorators):
@@ -81,7 +99,7 @@ def cache_dir_option(command: F) -> F:
 def source_options(command: F) -> F:
     """Which files are meant, and how to reach them."""
     options: Callable[[F], F] = _together(
-        click.argument("words", nargs=-1, metavar="SOURCE..."),
+        click.argument("words", nargs=-1, metavar="SOURCE...", shell_complete=_offer_paths),
         click.option("--revision", metavar="REV", help="A branch, tag or commit.  [default: main]"),
         click.option(
             "--repo-type",
@@ -99,6 +117,7 @@ def source_options(command: F) -> F:
         click.option(
             "--weights",
             metavar="FORMAT",
+            shell_complete=_offer_formats,
             help="Weights in one format only: safetensors, pytorch, gguf, onnx...",
         ),
         click.option(
@@ -122,6 +141,7 @@ def source_options(command: F) -> F:
             "mirrors",
             multiple=True,
             metavar="URL",
+            shell_complete=_offer_paths,
             help="Another place with the same files. Repeatable.",
         ),
         click.option("--token", metavar="TOKEN", help="For the Hub, instead of HF_TOKEN."),
@@ -143,7 +163,7 @@ def destination_option(command: F) -> F:
         "--local-dir",
         type=click.Path(readable=False),
         metavar="PATH",
-        callback=_not_empty,
+        callback=_destination,
         help="Where the files belong.  [default: the cache for the Hub, else here]",
     )(command)
 

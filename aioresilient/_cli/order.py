@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 import click
 
 from aioresilient._cli.options import Options
-from aioresilient._cli.output import Output
+from aioresilient._cli.output import TYPED, Output
 from aioresilient._cli.running import run
 from aioresilient._plan.limits import MAX_MANIFEST_BYTES
 from aioresilient._plan.manifest import Manifest
@@ -84,9 +84,21 @@ def prepare(options: Options, output: Output) -> Order:
     names = _file_names(options.words[1:], order)
     if not names:
         return order.amended(sources=_sources(options, options.words), side_by_side=True)
+    _check_not_excluded(names)
     alone = len(names) == 1 and not options.include and not re.search(r"[*?]|/$", names[0])
     order = order.amended(include=(*names, *options.include))
     return replace(order, file=names[0] if alone else None)
+
+
+def _check_not_excluded(names: tuple[str, ...]) -> None:
+    """huggingface-cli took several patterns after one --exclude. Here they would be fetched."""
+    typed = click.get_current_context().meta.get(TYPED, ())
+    for flag, word in zip(typed, typed[2:], strict=False):
+        if flag == "--exclude" and word in names:
+            raise click.UsageError(
+                f"it is unclear whether {quoted(word)} is wanted; "
+                "write --include or --exclude before it"
+            )
 
 
 def _sources(options: Options, words: tuple[str, ...]) -> tuple[SourceLike, ...]:

@@ -14,6 +14,9 @@ from aioresilient.errors import DiskError
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+TYPED = "aioresilient.typed"
+"""The key of a command's arguments, in their order, in the `meta` of click's context."""
+
 
 class Output:
     def __init__(self) -> None:

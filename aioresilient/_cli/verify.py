@@ -49,8 +49,10 @@ def verify(output: Output, /, *, repair: bool, **typed: Any) -> None:
     show_files(surveys, output, ("missing", "wrong"))
     good, bad = Tally.of(surveys, "present"), Tally.of(surveys, "missing", "wrong")
     if bad.files and not repair:
+        unproven = sum(entry.digest is None for survey in surveys for entry in survey.wrong)
+        doubt = f" ({unproven:,} with no digest, and not known to be current)" if unproven else ""
         raise IntegrityError(
-            f"{bad.files:,} of {count(good.files + bad.files, 'file')} failed the check; "
+            f"{bad.files:,} of {count(good.files + bad.files, 'file')} failed the check{doubt}; "
             "add --repair to fetch what is wrong or missing"
         )
     if bad.files:

@@ -32,6 +32,10 @@ def assert_fails(done, status, says):
         ("get org/model --max-rate 0", "--max-rate"),
         ("get org/model --timeout nan", "--timeout"),
         ("get org/model --to=", "--to"),
+        ("get org/model --to -", "standard output"),
+        ("get org/model --exclude *.bin *.json", "'*.json' is wanted"),
+        ("get org/model --include * --exclude a config.json", "'config.json' is wanted"),
+        ("get org/model --checksums SUMS", "its own digests"),
         ("get org/model --token hf_é", "token"),
         ("get org/model --weights paper", "safetensors"),
         ("get org//model", "org/name"),
@@ -117,3 +121,17 @@ def test_a_reader_that_left_ends_the_command_in_silence(hub):
     with start_cli("get", "org/model", "--dry-run", "-q") as child:
         child.stdout.close()
         assert (child.stderr.read(), child.wait(60)) == ("", 128 + signal.SIGPIPE)
+
+
+def test_a_local_folder_without_its_dot_is_pointed_out(hub, tmp_path):
+    (tmp_path / "models/bert").mkdir(parents=True)
+    (tmp_path / "nfs/bert").mkdir(parents=True)
+
+    for name in ("models/bert", "nfs/bert"):
+        assert_fails(run_cli("get", name, cwd=tmp_path), 3, f"write ./{name}")
+
+
+def test_a_dataset_that_is_taken_for_a_model_is_pointed_out(hub):
+    hub.add("org/data", {"a.csv": "a"}, type="dataset")
+
+    assert_fails(run_cli("get", "org/data"), 3, "datasets/org/data")

@@ -63,6 +63,7 @@ def test_a_warm_pinned_run_asks_nothing_and_imports_nothing_heavy(hub, repo):
         ("--weights onnx --exclude *.json", ["LICENSE", "onnx/model.onnx"]),
         ("config.json LICENSE", ["config.json", "LICENSE"]),
         ("config.json onnx/model.onnx", ["config.json", "onnx/model.onnx"]),
+        ("--include *.json *.bin --exclude tok*", ["config.json", "pytorch_model.bin"]),
         ("onnx/", ["onnx/model.onnx"]),
         ("--include *.bin *.onnx", ["pytorch_model.bin", "onnx/model.onnx"]),
     ],
@@ -175,6 +176,21 @@ def test_a_dry_run_lists_and_writes_nothing(hub, repo, tmp_path):
     ]
     assert "Would fetch 1 file (2.1 MB)" in done.stderr
     assert (sorted(tmp_path.rglob("*")), hub.file_requests()) == (before, [])
+
+
+def test_a_dry_run_asks_for_the_sizes_that_a_checksum_list_lacks(server, tmp_path):
+    server.put("/a.bin", b"a" * 100)
+    (tmp_path / "b.bin").write_bytes(b"bb")
+    sums = "".join(
+        f"{sha256(content)}  {name}.bin\n"
+        for name, content in {"a": b"a" * 100, "b": b"bb", "gone": b""}.items()
+    )
+    url = server.put("/SUMS", sums.encode())
+
+    done = succeed("get", server.url, "--checksums", url, "--to", tmp_path, "--dry-run")
+
+    assert "Would fetch 2 files (at least 100 B)" in done.stderr
+    assert "1 file (2 B) there already" in done.stderr
 
 
 def test_json_gives_events_and_nothing_else(repo, tmp_path):

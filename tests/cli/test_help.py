@@ -52,7 +52,13 @@ def test_the_manual_has_every_command_and_option(name):
 
 
 @pytest.mark.parametrize(
-    ("typed", "offer"), [("ver", "plain,verify"), ("get --wei", "plain,--weights")]
+    ("typed", "offer"),
+    [
+        ("ver", "plain,verify"),
+        ("get --wei", "plain,--weights"),
+        ("get --weights safe", "plain,safetensors"),
+        ("get ./mo", "file,./mo"),
+    ],
 )
 def test_the_shell_can_complete(typed, offer):
     words = {"COMP_WORDS": f"aioresilient {typed}", "COMP_CWORD": len(typed.split())}

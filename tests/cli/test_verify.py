@@ -73,3 +73,25 @@ def test_a_copy_made_by_other_means_is_checked_by_gets_flags(hub, tmp_path):
 
     assert done.returncode == 0, done.stderr
     assert os.listdir(tmp_path) == ["config.json"]
+
+
+@pytest.mark.parametrize("source", ["manifest", "url", "mirror"])
+def test_a_file_without_a_digest_is_right_while_its_place_has_that_version(
+    server, tmp_path, source
+):
+    url = server.put("/a.bin", b"old")
+    manifest = json.dumps({"base": server.url, "files": ["a.bin"]})
+    arguments = {
+        "manifest": ["--manifest", "-"],
+        "url": [url, "--mirror", f"{server.url}/gone/a.bin"],
+        "mirror": [f"{server.url}/gone/a.bin", "--mirror", url],
+    }[source]
+
+    def run(command):
+        return run_cli(command, *arguments, "--to", tmp_path, input=manifest)
+
+    assert (run("get").returncode, run("verify").returncode) == (0, 0)
+    server.put("/a.bin", b"new")
+    done = run("verify")
+    assert done.returncode == 5
+    assert "1 with no digest" in done.stderr
