@@ -169,6 +169,8 @@ class Fetch:
                 finally:
                     effort.own += reading.gained
                 place.unbench()
+            else:
+                await asyncio.sleep(0)  # A free slot is had without a wait, so this could spin.
         finally:
             place.streams -= 1
             self._kit.pool.release(stream)

@@ -87,8 +87,7 @@ class Host:
     @property
     def pace(self) -> Pace | None:
         """None while there is no telling a slow stream from one that we hold back ourselves."""
-        held_back = self._held_back and self.streams  # An idle host is not inspected.
-        return Pace(self.rate, self.latency) if self.rate and not held_back else None
+        return Pace(self.rate, self.latency) if self.rate and not self._held_back else None
 
     def note_answer(self, latency: float) -> None:
         self.latency += (latency - self.latency) / 8 if self.latency else latency
@@ -130,6 +129,7 @@ class Host:
 
     def note_end(self, stream: Stream, now: float) -> None:
         self.last_turnover = now
+        self._held_back &= bool(self.streams)  # No inspection of an idle host would clear it.
         if stream.answered_at and stream.received:
             share = (stream.answered_at - stream.opened_at) / max(now - stream.opened_at, 1e-6)
             self._wait_share += (share - self._wait_share) / 8
