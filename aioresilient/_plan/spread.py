@@ -5,11 +5,12 @@ chunks, never with their product. Invariants:
 
 - A chunk is given out only while no member is known to hold it or to be reading it.
 - Once `reads` has been called, a chunk that no member holds is being read, or else every reader
-  is busy, or there is none left.
+  is busy, or none may read. Unless the plan is `stranded`, some read is then under way.
 - What a member holds only grows.
 """
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
 
@@ -19,6 +20,7 @@ from aioresilient._plan.mesh import Mesh
 ORIGIN_READS = 16
 """Chunks that the whole cluster reads from the origin at once."""
 _READS_BY_ONE = 4
+_REFUSALS = 3
 _REPORTS_A_SECOND = 100
 _SLOW = 2.0  # Times the usual length of a read.
 
@@ -45,6 +47,8 @@ class Spread:
         self._reading: dict[int, tuple[str, float]] = {}
         # The same few nodes keep reading, so that their connections and signed URLs stay warm.
         self._readers: deque[str] = deque()
+        self._proven: set[str] = set()
+        self._refused: set[str] = set()  # Since the last read that worked.
         self._durations: deque[float] = deque(maxlen=2 * ORIGIN_READS)
 
     def __contains__(self, node: str) -> bool:
@@ -62,7 +66,7 @@ class Spread:
         self._moved.update(self._mesh.neighbours(node))
         self._moved.discard(node)
         self._mesh.remove(node)
-        self.bar_from_origin(node)
+        self._bar_from_origin(node)
         del self._members[node]
         self._reading = {chunk: read for chunk, read in self._reading.items() if read[0] != node}
         self._covered = 0
@@ -93,14 +97,13 @@ class Spread:
 
     def reads(self, now: float) -> list[tuple[str, int]]:
         """New reads from the origin, as (node, chunk)."""
-        missing = self.everything & ~self._covered
+        missing, readers = self._unassigned(), self._may_read()
         load: dict[str, int] = {}
-        for chunk, (node, _) in self._reading.items():
-            missing &= ~(1 << chunk)
+        for node, _ in self._reading.values():
             load[node] = load.get(node, 0) + 1
         given: list[tuple[str, int]] = []
         for level in range(_READS_BY_ONE):
-            for node in self._readers:
+            for node in readers:
                 if not missing or len(self._reading) == ORIGIN_READS:
                     return given
                 if load.get(node, 0) == level:
@@ -111,9 +114,22 @@ class Spread:
                     given.append((node, chunk))
         return given
 
+    def _unassigned(self) -> int:
+        return self.everything & ~self._covered & ~sum(1 << chunk for chunk in self._reading)
+
+    def _may_read(self) -> Sequence[str]:
+        """Refusals in a row cast doubt on the origin, which a node that has read it settles."""
+        if len(self._refused) < _REFUSALS:
+            return self._readers
+        if self._refused & self._proven:
+            return ()
+        return [node for node in self._readers if node in self._proven]
+
     def read_done(self, chunk: int, now: float) -> None:
         node, began = self._reading.pop(chunk)
         self.report(node, 1 << chunk, now)
+        self._proven.add(node)
+        self._refused.clear()
         self._durations.append(now - began)
         if now - began > _SLOW * median(self._durations) and node in self._readers:
             self._readers.remove(node)
@@ -121,13 +137,17 @@ class Spread:
 
     def read_failed(self, chunk: int) -> None:
         """The node may lack a route or a permission that others have, so it only receives now."""
-        self.bar_from_origin(self._reading.pop(chunk)[0])
+        node, _ = self._reading.pop(chunk)
+        self._refused.add(node)
+        self._bar_from_origin(node)
 
-    def bar_from_origin(self, node: str) -> None:
+    def _bar_from_origin(self, node: str) -> None:
         if node in self._readers:
             self._readers.remove(node)
 
     @property
     def stranded(self) -> bool:
-        """Chunks are missing, and no member may read them."""
-        return self._covered != self.everything and not self._readers and not self._reading
+        """The origin has refused chunks, no member may ask again, and no read can change that."""
+        if not self._members or self._may_read() or not self._unassigned():
+            return False
+        return not any(node in self._readers for node, _ in self._reading.values())

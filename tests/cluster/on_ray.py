@@ -11,6 +11,7 @@ import signal
 import subprocess
 import threading
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -198,6 +199,7 @@ async def test_nodes_that_share_a_folder_write_one_copy_even_if_the_writer_dies(
     result = await task
     assert_copies(result, MODEL, set(cluster.ids) - {writer})
     assert result.peer_bytes == 0
+    assert os.listdir(to.parent) == ["shared"]
     assert result.origin_bytes <= 1.1 * size_of(MODEL)
 
 
@@ -267,6 +269,54 @@ def test_a_source_that_refuses_or_lies_ends_the_call_with_its_own_error(cluster,
     manifest = aioresilient.Manifest.from_json(json.dumps({"files": [listed]}))
     result = prefetch_cluster_sync(manifest, to, labels={"number": "0"})
     assert_copies(result, {WEIGHTS: data}, cluster.ids[:1])
+
+
+def test_one_absent_file_ends_the_call_although_the_others_arrive(cluster, hub, to):
+    hub.add("org/model", SMALL_MODEL)
+    hub.refuse(404, when="/config.json")
+    hub.cdn.bend(delay=0.5)
+    with pytest.raises(errors.NotFoundError, match=r"config\.json"):
+        prefetch_cluster_sync("org/model", to, labels={"number": "0"}, timeout=60)
+
+
+def test_nodes_that_name_their_own_file_in_one_folder_each_get_it(cluster, server, to):
+    data = SMALL_MODEL[WEIGHTS]
+    result = prefetch_cluster_sync(server.put(WEIGHTS, data), f"{to}.bin")
+    assert files_in(to.parent) == {f"{node}.bin": data for node in cluster.ids}
+    assert result.origin_bytes == len(data)
+
+
+def test_a_fresh_start_in_a_shared_folder_keeps_what_one_node_has_fetched(cluster, server, to):
+    data = SMALL_MODEL[WEIGHTS]
+    listed = {"path": WEIGHTS, "urls": [server.put(WEIGHTS, data)], "split": False}
+    manifest = aioresilient.Manifest.from_json(json.dumps({"files": [listed]}))
+    result = prefetch_cluster_sync(manifest, to.parent / "shared", fresh=True)
+    assert_copies(result, {WEIGHTS: data}, cluster.ids)
+    assert next(iter(result.nodes.values())).origin_bytes == result.origin_bytes == len(data)
+
+
+def test_every_node_that_shares_a_full_disk_says_that_it_is_full(cluster, hub, to):
+    hub.add("org/model", SMALL_MODEL)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4k", "full", to.parent], check=True)
+    try:
+        (to.parent / "filler").write_bytes(bytes(4 * KiB))
+        result = prefetch_cluster_sync("org/model", to.parent / "m", stall_timeout=6, check=False)
+        assert os.listdir(to.parent) == ["filler"]
+    finally:
+        subprocess.run(["umount", "--lazy", to.parent], check=True)
+    assert all("is too full" in str(node.error) for node in result.nodes.values())
+
+
+@pytest.mark.parametrize("address", [None, "auto", "local"])
+def test_no_cluster_is_ever_started(cluster, address, monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", "local")
+    with (
+        mock.patch("ray.is_initialized", return_value=False),
+        mock.patch("ray.init") as init,
+        pytest.raises(errors.UnavailableError, match="cannot join a Ray cluster at 'local'"),
+    ):
+        prefetch_cluster_sync("org/model", address=address)
+    assert not init.called
 
 
 def test_the_command_and_the_example(cluster, hub, to, request):

@@ -2,6 +2,7 @@
 
 import random
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -95,6 +96,43 @@ def test_a_node_that_cannot_reach_the_origin_is_not_asked_again():
         assert spread.reads(0) == [(node, 0)]
         spread.read_failed(0)
     assert spread.stranded
+
+
+def test_a_refused_chunk_strands_the_plan_although_later_reads_work():
+    spread = spread_of(2, {"a": 0})
+    spread.reads(0)
+    spread.read_failed(0)
+    spread.read_done(1, 1)
+    assert spread.stranded
+
+
+@pytest.mark.parametrize("early", [True, False])
+def test_one_node_that_reaches_the_origin_is_enough(early):
+    spread = spread_of(8, dict.fromkeys("abcdefgh", 0))
+    (_, own), *others = spread.reads(0)
+    if early:
+        spread.read_done(own, 1)
+    for _, chunk in others:
+        spread.read_failed(chunk)
+        assert not spread.stranded
+    if not early:
+        spread.read_done(own, 1)
+    assert {node for node, _ in spread.reads(2)} == {"a"}
+
+
+@pytest.mark.parametrize("sound", [0, 20])
+def test_an_origin_that_refuses_is_not_tried_by_every_node(sound):
+    spread, refusals = spread_of(100, dict.fromkeys(map(str, range(1000)), 0)), 0
+    reads = []
+    while not spread.stranded:
+        reads += spread.reads(0)
+        _, chunk = reads.pop(0)
+        if chunk < sound:
+            spread.read_done(chunk, 1)
+        else:
+            spread.read_failed(chunk)
+            refusals += 1
+    assert refusals < 2 * ORIGIN_READS
 
 
 def test_a_slow_reader_gives_way_to_an_idle_node():

@@ -7,7 +7,13 @@ from pathlib import Path
 
 import pytest
 
+from aioresilient._plan.entry import Entry
+from aioresilient._transfer.engine import Engine
+from aioresilient._transfer.request import Request
+from aioresilient._transfer.settings import Settings
+from aioresilient._transfer.tracker import Tracker
 from aioresilient.integrations.ray import prefetch_cluster_sync
+from aioresilient.integrations.ray._probe import probe
 from tests.support.processes import run_cli, run_python
 from tests.support.ray_cluster import isolated, why_not_isolated
 
@@ -29,6 +35,15 @@ def test_on_a_real_cluster(request):
     )
     if done.returncode:
         pytest.fail(done.stdout, pytrace=False)
+
+
+@pytest.mark.parametrize(("to", "alone"), [(".", [0]), ("step.txt", [0]), ("elsewhere", [])])
+async def test_a_file_sent_to_its_own_path_is_hashed_on_one_node_first(tmp_path, to, alone):
+    """Or another node's stale file of the same size would pass for the source."""
+    entry = Entry(path="step.txt", urls=(str(tmp_path / "step.txt"),), size=3, version="1")
+    request = Request(sources=(tmp_path,), to=tmp_path / to)
+    async with Engine(Settings()).context(request, Tracker()) as context:
+        assert await probe(context, [entry]) == alone
 
 
 def test_ray_is_imported_on_use_and_its_absence_is_explained():

@@ -83,7 +83,7 @@ class _Campaign:
             node["NodeID"]: NodeResult(node_id=node["NodeID"], address=node["NodeManagerAddress"])
             for node in nodes
         }
-        self._newcomers = frozenset(self._results)
+        self._afresh = order.request.fresh
         self._files_before = self._bytes_before = 0
 
     @property
@@ -95,6 +95,8 @@ class _Campaign:
         alone = await probe(context, entries)
         self._list(entries)
         if alone:
+            if self._afresh:  # Later, a node that shares the folder would drop what was fetched.
+                await self._round(self._order, self._alive)
             why = f"waiting for one node to fetch {count(len(alone), 'file')} that cannot be split"
             self._tracker.asking.wait(why, math.inf)
             entries = await self._fetch_alone(entries, alone)
@@ -184,8 +186,8 @@ class _Campaign:
             files = self._files_before + report.files_done
             self._tracker.reach(node, files, self._bytes_before + report.bytes_done)
 
-        this = Round(replace(order, name=unique_id(), newcomers=self._newcomers), nodes, listen)
-        self._newcomers -= set(nodes)
+        this = Round(replace(order, name=unique_id(), afresh=self._afresh), nodes, listen)
+        self._afresh = False
         await this.run()
         return this
 

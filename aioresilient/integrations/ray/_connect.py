@@ -20,7 +20,8 @@ _TIME_TO_CONNECT = 60.0  # Left alone, Ray tries a wrong address for many minute
 
 async def find_nodes(address: str | None, labels: Mapping[str, str]) -> list[dict[str, Any]]:
     # With no address at all, Ray would start a cluster of its own.
-    address = address or os.environ.get("RAY_ADDRESS") or "auto"
+    if not address or address == "auto":
+        address = os.environ.get("RAY_ADDRESS") or "auto"
     try:
         async with asyncio.timeout(_TIME_TO_CONNECT):
             everyone = await ray_threads.run(_list_nodes, address)
@@ -38,13 +39,18 @@ async def find_nodes(address: str | None, labels: Mapping[str, str]) -> list[dic
 
 def _list_nodes(address: str) -> list[dict[str, Any]]:
     if not ray.is_initialized():
+        if address == "local":
+            raise ValueError("to Ray, the address 'local' means starting a new cluster")
         logger = logging.getLogger("ray._private.worker")
         logger.addFilter(_is_news)
         try:
             ray.init(address, configure_logging=False, ignore_reinit_error=True)
         finally:
             logger.removeFilter(_is_news)
-    return list(ray.nodes())  # type: ignore[no-untyped-call]
+    # The driver's node comes first: it is the likeliest to reach the source, in every call.
+    here = ray.get_runtime_context().get_node_id()
+    nodes = ray.nodes()  # type: ignore[no-untyped-call]
+    return sorted(nodes, key=lambda node: node["NodeID"] != here)
 
 
 def _is_news(record: logging.LogRecord) -> bool:

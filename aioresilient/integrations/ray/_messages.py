@@ -31,8 +31,8 @@ class Order:
     """Which of a file's places to read from, after all together gave wrong bytes."""
     last: bool = False
     """With these files, the destination is whole."""
-    newcomers: frozenset[str] = frozenset()
-    """The nodes for which this is the call's first round."""
+    afresh: bool = False
+    """Drop the whole files that earlier calls staged."""
 
     def chunks(self) -> list[Chunk]:
         return cut(self.sizes, self.chunk_size)

@@ -148,14 +148,13 @@ class Node:
         site = self._site = await self._open_site()
         self._report.path = site.path
         missing = await site.missing(order.sizes)
-        afresh = order.request.fresh and self._node in order.newcomers
-        writing = bool(missing or afresh or order.alone)
+        writing = bool(missing or order.afresh or order.alone)
         if writing and (writer := await site.elect(order.name, self._node)) != self._node:
             self._report.writer = writer
             self._end(Phase.FOLLOWING)
             return
         self._clean_up.push_async_callback(chores.finish, site.tidy)
-        if afresh:
+        if order.afresh:
             await site.call(site.layout.start_afresh)
             missing = await site.missing(order.sizes)
         if writing:

@@ -24,7 +24,7 @@ _PATIENCE = 5.0
 
 async def probe(context: Context, entries: list[Entry]) -> list[int]:
     """Complete `entries` where possible. Returns those that one node has to fetch alone."""
-    alone = [file for file, entry in enumerate(entries) if not entry.split]
+    alone = [f for f, entry in enumerate(entries) if not entry.split or _in_place(context, entry)]
     ranged: dict[str, bool] = {}
     failing: set[str] = set()
 
@@ -47,8 +47,16 @@ async def probe(context: Context, entries: list[Entry]) -> list[int]:
             if not entry.optional:
                 failing.add(host)
 
-    await in_lanes(ask, [file for file, entry in enumerate(entries) if entry.split], _AT_ONCE)
+    await in_lanes(ask, sorted(set(range(len(entries))) - set(alone)), _AT_ONCE)
     return sorted(alone)
+
+
+def _in_place(context: Context, entry: Entry) -> bool:
+    """It is its own destination, so each node would trust what it has there. It needs a digest."""
+    if entry.digest is not None:
+        return False
+    to = context.request.absolute(context.request.to or ".")
+    return not {to, f"{to}/{entry.path}"}.isdisjoint(entry.urls)
 
 
 def _is_described(entry: Entry) -> bool:

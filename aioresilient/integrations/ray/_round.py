@@ -21,7 +21,6 @@ from aioresilient.integrations.ray._messages import Order, Phase, Report
 from aioresilient.integrations.ray._node import Node
 
 _TIME_TO_START = 60.0
-_REFUSALS = 3  # So many nodes in a row that cannot read the origin show that it is the origin.
 _Actor: Any = ray.remote(Node)
 
 
@@ -40,7 +39,7 @@ class Round:
         self._actors: dict[str, Any] = {}
         self._unheard = set(nodes)
         self._unfinished = set(nodes)
-        self._refusals: dict[str, TransferError] = {}
+        self._refusal: TransferError | None = None
         self._introductions = 0
         self._tasks: set[asyncio.Task[None]] = set()
         self._over: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -148,8 +147,8 @@ class Round:
         if not self._unfinished:
             self._over.set_result(None)
             return
-        if self._refusals and (len(self._refusals) >= _REFUSALS or self._spread.stranded):
-            raise next(iter(self._refusals.values()))
+        if self._refusal is not None and self._spread.stranded:
+            raise self._refusal
         now = time.monotonic()
         if not self._introductions:
             self._spread.begin(now)
@@ -169,15 +168,13 @@ class Round:
             return
         except RayError:
             return  # The node has died, as its report will show.
-        if node not in self._spread:
-            return
+        if node not in self._spread or outcome is False:
+            return  # It has all chunks or has failed, as its report will show.
         if outcome is True:
-            self._refusals.clear()
             self._spread.read_done(chunk, time.monotonic())
         else:
             self._spread.read_failed(chunk)
-            if outcome is not False:
-                self._refusals[node] = outcome
+            self._refusal = outcome
         self._direct()
 
 

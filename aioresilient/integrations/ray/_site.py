@@ -12,7 +12,7 @@ from typing import TypeVar, TypeVarTuple
 from aioresilient._plan.digest import Digest
 from aioresilient._plan.entry import Entry
 from aioresilient._plan.paths import printable
-from aioresilient._store.files import NEW_FILE, open_in_folder, remove, write_at
+from aioresilient._store.files import NEW_FILE, names_in, open_in_folder, remove, write_at
 from aioresilient._store.layout import Finding, short_hash
 from aioresilient._store.volume import disk_error
 from aioresilient._tasks.crew import in_lanes
@@ -40,6 +40,7 @@ class Site:
         self._destination = destination
         self._stall_timeout = stall_timeout
         self._ballot: str | None = None
+        self._whole = False
         self._twins: dict[Digest | None, list[Entry]] = {}
         for entry in self.entries:
             if entry.digest is not None:
@@ -78,10 +79,11 @@ class Site:
         return found
 
     async def elect(self, name: str, node: str) -> str:
-        """The first node to get here writes for all that see the same folder."""
-        parent, own_name = os.path.split(self.layout.root)
-        folder = parent if self.layout.staged else self.layout.state  # A staging area moves.
-        ballot = f"{folder}/.{short_hash(f'{name}/{own_name}')}.tmp"
+        """The first node to get here writes for all that have the same destination."""
+        base, folder = self.layout.root, self.layout.state
+        if self.layout.staged:  # A staging area moves.
+            base = folder = os.path.dirname(base)
+        ballot = f"{folder}/.{short_hash(self.path.removeprefix(base))}-{name}.tmp"
         async with self.disk():
             while not (writer := await chores.run(self._vote, ballot, node)):  # noqa: ASYNC110
                 await asyncio.sleep(0.05)
@@ -95,11 +97,15 @@ class Site:
             with contextlib.suppress(FileNotFoundError), open(ballot) as file:
                 return file.read()
             return ""
-        self._ballot = ballot
         try:
-            write_at(descriptor, node.encode(), 0)
-        finally:
-            os.close(descriptor)
+            try:
+                write_at(descriptor, node.encode(), 0)
+            finally:
+                os.close(descriptor)
+        except OSError:
+            remove(ballot)  # Or the others would wait for a name that never comes.
+            raise
+        self._ballot = ballot
         return node
 
     async def bring_nearby(self, files: Iterable[int]) -> set[int]:
@@ -112,7 +118,8 @@ class Site:
             if await self.call(self.layout.settle, entry, size=size):
                 return
             if paths := await self.call(self._copy_of, entry, size=size):
-                await self.fetch(entry, Tally(size), Arrived(paths))
+                async with self.disk(2 * size):  # All other nodes are waiting for this one.
+                    await self.fetch(entry, Tally(size), Arrived(paths))
             else:
                 left.add(file)
 
@@ -161,8 +168,20 @@ class Site:
         if missing or not await self.call(self.layout.finish, self.entries):
             root = printable(self.layout.root)
             raise DiskError(f"files keep vanishing from {root}; find what removes them")
+        self._whole = True
 
     def tidy(self) -> None:
         if self._ballot is not None:
             remove(self._ballot)
+            if self._whole:
+                _remove_ballots_like(self._ballot)
         self.layout.tidy()
+
+
+def _remove_ballots_like(ballot: str) -> None:
+    """Writers that were killed have left theirs."""
+    folder, start = os.path.split(ballot.rpartition("-")[0])
+    with contextlib.suppress(OSError):
+        for name in names_in(folder):
+            if name.startswith(start):
+                remove(f"{folder}/{name}")
