@@ -29,6 +29,8 @@ Examples:
 @click.option("--dry-run", is_flag=True, help="List what would be fetched, and write nothing.")
 @click.option("--fresh", is_flag=True, help="Drop what earlier runs left unfinished.")
 @click.option("--force-download", is_flag=True, hidden=True)
+@click.option("--resume-download", is_flag=True, hidden=True, expose_value=False)
+@click.option("--local-dir-use-symlinks", hidden=True, expose_value=False)
 @click.option(
     "--ray", metavar="ADDRESS", help="Fetch onto every node of this Ray cluster, or of 'auto'."
 )

@@ -34,6 +34,13 @@ class Options:
     force_download: bool = False
 
 
+class _LocalFile(click.File):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if "://" in str(value):  # click's own error would repeat the URL, with any token in it.
+            self.fail("it takes a file; download the manifest first, or pipe it to '-'", param, ctx)
+        return super().convert(value, param, ctx)
+
+
 def _seconds(_context: click.Context, _option: click.Parameter, value: float | None) -> object:
     if value is not None and not 0 < value < math.inf:
         raise click.BadParameter("it must be a positive number of seconds")
@@ -122,7 +129,7 @@ def source_options(command: F) -> F:
         ),
         click.option(
             "--manifest",
-            type=click.File("rb"),
+            type=_LocalFile("rb"),
             metavar="FILE",
             help="Take the files from a manifest, as 'lock' prints.",
         ),

@@ -52,7 +52,8 @@ def _below(entries: Sequence[Entry], path: str, what: str) -> list[Entry]:
 def _matching(
     entries: Sequence[Entry], include: Sequence[str], exclude: Sequence[str], what: str
 ) -> list[Entry]:
-    wanted, unwanted = _matcher(include), _matcher(exclude)
+    paths = {entry.path for entry in entries}
+    wanted, unwanted = _matcher(include, paths), _matcher(exclude, paths)
     included = [entry for entry in entries if wanted(entry.path)] if include else entries
     if not included:
         patterns = _some([quoted(pattern) for pattern in include])
@@ -67,10 +68,13 @@ def _matching(
     return chosen
 
 
-def _matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
-    """Match as huggingface_hub does: `*` crosses `/`, `dir/` means `dir/*`, and `\\` means `/`."""
+def _matcher(patterns: Sequence[str], paths: set[str]) -> Callable[[str], bool]:
+    """Match as huggingface_hub does: `*` crosses `/`, `dir/` means `dir/*`, and `\\` means `/`.
+
+    One of `paths`, such as `data[1].txt`, means that file and no other.
+    """
     names = {pattern.replace("\\", "/") for pattern in patterns}
-    globs = [f"{name}*" if name.endswith("/") else name for name in names]
+    globs = [f"{name}*" if name.endswith("/") else name for name in names - paths]
     regexes = [fnmatch.translate(glob) for glob in globs if re.search(r"[*?\[]", glob)]
     match = re.compile("|".join(regexes) or "(?!)").match
 

@@ -43,6 +43,7 @@ def assert_fails(done, status, says):
         ("get org/model config.json org/other", "two commands"),
         ("get --manifest absent.json", "absent.json"),
         ("get --manifest - org/model", "only one"),
+        ("get --manifest http://127.0.0.1/m.json?token=x", "pipe it"),
         ("get --manifest -", "line 1"),
         ("lock org/model org/other", "one source"),
         ("verify ./model", "--to"),

@@ -109,6 +109,7 @@ def test_an_hf_download_command_line_works(hub, tmp_path):
     succeed(
         *("download", "org/data", "config.json", "--repo-type", "dataset", "--revision", "main"),
         *("--local-dir", tmp_path, "--token", hub.token, "--max-workers", 2, "--quiet"),
+        *("--resume-download", "--local-dir-use-symlinks", "False"),
     )
 
     assert read_tree(tmp_path) == only("config.json")

@@ -118,3 +118,10 @@ def test_one_format_is_kept_with_the_configs_and_tokenizer(weights, kept):
 )
 def test_safetensors_drops_only_copies(kept, copies):
     assert chosen([*copies.split(), *kept.split()], weights="safetensors") == kept.split()
+
+
+def test_a_files_own_name_is_no_pattern():
+    entries = [Entry(path=path, urls=("/x",)) for path in ("data[1].txt", "data1.txt")]
+
+    assert select(entries, include=["data[1].txt"], what="it") == (entries[0],)
+    assert select(entries, exclude=["data[1].txt"], what="it") == (entries[1],)
