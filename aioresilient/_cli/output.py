@@ -46,7 +46,7 @@ class Output:
             self.write(os.fsencode(printable(text)) + b"\n")
 
     def path(self, path: os.PathLike[str]) -> None:
-        if self.json or sys.stdout.isatty():
+        if self.json or sys.stdout is None or sys.stdout.isatty():
             self.result(os.fspath(path), "result", path=os.fspath(path))
         else:  # A script needs the very bytes.
             self.write(os.fsencode(path) + b"\n")

@@ -54,6 +54,10 @@ async def on_disk(context: Context, folder: str, function: Callable[[*Args], T],
         return await call_while_progressing(effort.policy, storage, effort)
     except OSError as error:
         raise disk_error(error, folder, 0) from error
+    except UnicodeEncodeError as error:
+        raise DiskError(
+            f"{quoted(error.object)} cannot be named in this locale; set PYTHONUTF8=1"
+        ) from None
 
 
 class Delivery:

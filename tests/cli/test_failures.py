@@ -3,6 +3,8 @@
 import json
 import os
 import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -136,3 +138,20 @@ def test_a_dataset_that_is_taken_for_a_model_is_pointed_out(hub):
     hub.add("org/data", {"a.csv": "a"}, type="dataset")
 
     assert_fails(run_cli("get", "org/data"), 3, "datasets/org/data")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere file names are always UTF-8")
+def test_a_name_that_the_locale_lacks_exits_with_6(hub):
+    hub.add("org/model", {"模型.json": "{}"})
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": 0, "PYTHONCOERCECLOCALE": 0}
+
+    assert_fails(run_cli("get", "org/model", env=ascii_only), 6, "PYTHONUTF8=1")
+
+
+def test_having_no_standard_output_is_no_failure(hub):
+    hub.add("org/model", {"config.json": "{}"})
+    command = ["sh", "-c", '"$0" -m aioresilient get -q org/model >&-', sys.executable]
+
+    done = subprocess.run(command, capture_output=True, timeout=60, check=False)
+
+    assert (done.returncode, done.stderr) == (0, b"")
