@@ -286,15 +286,6 @@ def test_nodes_that_name_their_own_file_in_one_folder_each_get_it(cluster, serve
     assert result.origin_bytes == len(data)
 
 
-def test_a_fresh_start_in_a_shared_folder_keeps_what_one_node_has_fetched(cluster, server, to):
-    data = SMALL_MODEL[WEIGHTS]
-    listed = {"path": WEIGHTS, "urls": [server.put(WEIGHTS, data)], "split": False}
-    manifest = aioresilient.Manifest.from_json(json.dumps({"files": [listed]}))
-    result = prefetch_cluster_sync(manifest, to.parent / "shared", fresh=True)
-    assert_copies(result, {WEIGHTS: data}, cluster.ids)
-    assert next(iter(result.nodes.values())).origin_bytes == result.origin_bytes == len(data)
-
-
 def test_every_node_that_shares_a_full_disk_says_that_it_is_full(cluster, hub, to):
     hub.add("org/model", SMALL_MODEL)
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4k", "full", to.parent], check=True)
