@@ -8,6 +8,7 @@ asyncio, and `one_loop("uvloop")` on uvloop. Every test gets a fresh HF_HOME (it
 import asyncio
 import contextlib
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -38,6 +39,8 @@ settings.load_profile("quick")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "one_loop(name='asyncio'): run on this event loop only")
+    # A shell ignores Ctrl-C for what it starts with `&`, which the tests' children would inherit.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     config.stash[ROUTE_TO_REAL_HUB] = environment.route_to_real_hub()
 
 

@@ -9,6 +9,9 @@ from aioresilient.errors import ManifestError
 
 HEX_DIGITS = {"sha256": 64, "sha512": 128, "sha1": 40, "md5": 32, "git-sha1": 40, "git-sha256": 64}
 _HEX = re.compile(r"[0-9a-f]+")
+_KEEPS_THE_GIL = 2047
+"""hashlib lets go of it for any more bytes."""
+_SHORT = 64 * 1024
 
 
 class Hasher(Protocol):
@@ -47,6 +50,15 @@ class Digest:
     def hasher(self, size: int | None) -> Hasher:
         header = b"blob %d\0" % (size or 0) if self.needs_size else b""
         return hashlib.new(self.algorithm.removeprefix("git-"), header, usedforsecurity=False)
+
+    def of(self, data: bytes | bytearray | memoryview) -> str:
+        """The hex value of `data` by this algorithm."""
+        hasher, view = self.hasher(len(data)), memoryview(data)
+        # Getting the GIL back from a busy thread takes longer than a short hash does.
+        step = _KEEPS_THE_GIL if len(data) <= _SHORT else len(data)
+        for start in range(0, len(data), step):
+            hasher.update(view[start : start + step])
+        return hasher.hexdigest()
 
     def __str__(self) -> str:
         return f"{self.algorithm}:{self.hex}"

@@ -98,9 +98,8 @@ class Folder(Layout):
         return FileLock(f"{self.state}/{self.key(entry)}{LOCK}", private=True)
 
     def publish(self, entry: Entry, path: str, content: Content) -> None:
-        status = os.stat(path)
-        if entry.digest is None or status.st_size >= _WORTH_A_RECORD:
-            self.records.add(entry.path, status, content)
+        if entry.digest is None or entry.size is None or entry.size >= _WORTH_A_RECORD:
+            self.records.add(entry.path, os.stat(path), content)
         final = f"{self.root}/{entry.path}"
         in_folder(final, lambda: os.replace(path, final))
 

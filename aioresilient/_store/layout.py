@@ -1,6 +1,7 @@
 """What every kind of destination can do. All of it blocks, and any thread may call it."""
 
 import contextlib
+import functools
 import hashlib
 import os
 import stat
@@ -55,6 +56,7 @@ def identity_of(digest: Digest | None, url: str) -> str:
     return str(digest) if digest else f"place:{short_hash(without_secrets(url))}"
 
 
+@functools.lru_cache(maxsize=64)
 def short_hash(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:32]
 
@@ -74,6 +76,14 @@ class Layout(ABC):
     @abstractmethod
     def look(self, entry: Entry) -> Finding:
         """Judge what is there, and write nothing."""
+
+    def is_bare(self) -> bool:
+        """Whether every file is surely missing, which spares a look at each."""
+        try:
+            with os.scandir(self.root) as names:
+                return next(names, None) is None
+        except OSError as error:
+            return isinstance(error, FileNotFoundError)
 
     def known_version(self, entry: Entry) -> Content | None:
         """What the file that is there came from, so that its source can be asked if that holds."""

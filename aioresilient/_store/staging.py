@@ -65,6 +65,9 @@ class StagedFolder(Layout):
         self._ready.discard(entry.path)
         return self._final.look(entry)
 
+    def is_bare(self) -> bool:
+        return self._area.is_bare() and self._final.is_bare()
+
     def known_version(self, entry: Entry) -> Content | None:
         if content := self._area.known_version(entry):
             self._ready.add(entry.path)  # Either its source confirms it, or it is replaced.

@@ -13,7 +13,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _BATCH = 64
-_SLOW_TRIP = 0.02
+_SLOW_TRIP = 0.1
 
 
 class Batcher(Generic[Item, Result]):

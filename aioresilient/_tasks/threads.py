@@ -157,11 +157,16 @@ def _undo_when_done(future: asyncio.Future[T], undo: Callable[[T], object]) -> N
         undo(future.result())
 
 
-async def shielded(future: asyncio.Future[T]) -> T:
-    """Like `asyncio.shield`, which in Python 3.14 logs any error that follows a cancel."""
+def ended(future: asyncio.Future[Any]) -> asyncio.Future[None]:
+    """Done once `future` is, whatever its outcome. Cancelling this leaves that one alone."""
     woken: asyncio.Future[None] = future.get_loop().create_future()
     future.add_done_callback(lambda _: None if woken.done() else woken.set_result(None))
-    await woken
+    return woken
+
+
+async def shielded(future: asyncio.Future[T]) -> T:
+    """Like `asyncio.shield`, which in Python 3.14 logs any error that follows a cancel."""
+    await ended(future)
     return future.result()
 
 

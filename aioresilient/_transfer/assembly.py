@@ -66,6 +66,13 @@ class Assembly:
         self.held = sum(end - start for start, end in spans)
         self.tally.done = max(self.tally.done, self.held)
 
+    async def start_with(self, data: memoryview) -> None:
+        """Take first bytes that have been read, and counted, already."""
+        assert self.sink is not None
+        await self.sink.write(data, 0)
+        self.scheduler.skip([(0, len(data))])
+        self.held = len(data)
+
     def set_size(self, size: int) -> None:
         self.size = self.tally.size = size
         self.scheduler.cut_off(size)

@@ -79,10 +79,7 @@ class Context:
             return self._at(self.kit.buckets.reader(url, version), url)
         if scheme not in HTTP_SCHEMES:
             return self.local_place(url, version)
-        from aioresilient._sources.http.reader import HttpReader
-
-        reader = HttpReader(
-            self.kit.session,
+        reader = self.kit.http_reader(
             url,
             self.credentials,
             size=entry.size,

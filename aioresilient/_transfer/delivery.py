@@ -80,6 +80,8 @@ class Delivery:
         return await on_disk(self._context, self._layout.root, function, *args)
 
     async def survey(self, *, counting: bool) -> Survey:
+        if len(self.entries) > _LOOKS_PER_TRIP and await self._on_disk(self._layout.is_bare):
+            return Survey(Path(self._layout.root), (), self.entries, ())
         found: dict[str, Finding] = {}
 
         async def look(batch: list[Entry]) -> None:

@@ -43,6 +43,15 @@ class Stream:
     dismissed: bool = False
     """It is to end early, through no failure."""
 
+    def ask(self, silence: float) -> None:
+        self.silence, self.listening_since = silence, monotonic()
+
+    def note_answer(self, silence: float) -> None:
+        assert self.listening_since is not None
+        self.answered_at = monotonic()
+        self.host.note_answer(self.answered_at - self.listening_since)
+        self.silence, self.listening_since = silence, None
+
     def rate(self, now: float) -> float | None:
         if self.answered_at is None or now - self.answered_at < _OLD_ENOUGH:
             return None

@@ -128,7 +128,7 @@ class Job(Generic[T_co]):
         while True:
             # Both are read before the list is, so that nothing lands unseen in between.
             changed, over = self._changed, self._work.block(0)
-            fresh = landed[given:]
+            fresh = list(map(Path, landed[given:]))
             given += len(fresh)
             yield from fresh
             if over:

@@ -18,6 +18,7 @@ from aioresilient._transfer.settings import Settings
 
 if TYPE_CHECKING:
     from aioresilient._sources.bucket import Buckets
+    from aioresilient._sources.http.reader import HttpReader
     from aioresilient._sources.http.session import Session
 
 logger = logging.getLogger("aioresilient.transfer")
@@ -91,6 +92,12 @@ class Kit:
             transient_statuses=self.settings.transient_statuses,
             spare=lambda: self.pool.spare,
         )
+
+    @functools.cached_property
+    def http_reader(self) -> "functools.partial[HttpReader]":
+        from aioresilient._sources.http.reader import HttpReader
+
+        return functools.partial(HttpReader, self.session)
 
     @functools.cached_property
     def buckets(self) -> "Buckets":

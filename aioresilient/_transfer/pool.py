@@ -107,6 +107,12 @@ class Pool:
         """Only for a buffer that no thread can still be using."""
         self._buffers.append(buffer)
 
+    def count(self, stream: Stream, count: int) -> None:
+        stream.listening_since = None
+        stream.received += count
+        stream.host.moved += count
+        self.moved += count
+
     def charge(self, count: int) -> float:
         """Count bytes against the rate limit, and say for how long their reader must rest."""
         if self.max_rate is None:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from time import monotonic
+from typing import Any
 
 from aioresilient._plan.scheduler import Lease
 from aioresilient._sources.base import Hiccup, Reply, SourceChanged, Span
@@ -15,6 +16,30 @@ from aioresilient._transfer.pool import Pool
 _MISSES_ALLOWED = 2
 _EARLIEST = 1 << 20
 """How far before the bytes that were asked for a range may start, as a cache's blocks do."""
+
+
+class Watch:
+    """Lets the pool interrupt a stream: quietly if it is dismissed, and else as a failure."""
+
+    def __init__(self, stream: Stream, place: Place) -> None:
+        self._stream = stream
+        self._place = place
+        self._alarm = asyncio.timeout(None)
+
+    async def __aenter__(self) -> None:
+        self._stream.alarm = await self._alarm.__aenter__()
+
+    async def __aexit__(self, *failure: Any) -> bool:
+        stream, place = self._stream, self._place
+        stream.alarm = None
+        try:
+            await self._alarm.__aexit__(*failure)
+        except TimeoutError:
+            if stream.dismissed:
+                return True
+            place.endured = max(place.endured, stream.silence)
+            raise Hiccup(f"{place.reader.name} was silent for {stream.silence:.2g} s") from None
+        return False
 
 
 class Reading:
@@ -45,20 +70,10 @@ class Reading:
         self.gained = 0
 
     async def run(self, silence: float) -> None:
-        stream, place = self._stream, self._place
-        stream.alarm = asyncio.timeout(None)
         try:
-            async with stream.alarm:
+            async with Watch(self._stream, self._place):
                 await self._request(silence)
-        except TimeoutError:
-            if not stream.alarm.expired():
-                raise
-            if not stream.dismissed:
-                place.endured = max(place.endured, stream.silence)
-                quiet = f"{place.reader.name} was silent for {stream.silence:.2g} s"
-                raise Hiccup(quiet) from None
         finally:
-            stream.alarm = None
             self._give_back()
 
     def _give_back(self) -> None:
@@ -71,12 +86,10 @@ class Reading:
         stream, place, lease = self._stream, self._place, self._lease
         assert lease is not None
         span = self._span(lease)
-        stream.silence, stream.listening_since = max(silence, place.first_byte), monotonic()
+        stream.ask(max(silence, place.first_byte))
         reply = await place.reader.open(span)
         try:
-            stream.answered_at = monotonic()
-            place.host.note_answer(stream.answered_at - stream.listening_since)
-            stream.silence, stream.listening_since = silence, None
+            stream.note_answer(silence)
             if await self._accept(reply, span, lease):
                 await self._drain(reply)
         finally:
@@ -167,10 +180,7 @@ class Reading:
             # To replace it would cost all the time that it has run, so wait as long for it.
             stream.silence = max(stream.silence, min(now - stream.answered_at, LONGEST_SILENCE))
         count = await reply.readinto(self._buffer[:most])
-        stream.listening_since = None
-        stream.received += count
-        stream.host.moved += count
-        pool.moved += count
+        pool.count(stream, count)
         if (rest := pool.charge(count)) > 0:
             await asyncio.sleep(rest)
         return count

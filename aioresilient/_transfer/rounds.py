@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from time import monotonic
 
+from aioresilient._plan.digest import Digest
 from aioresilient._plan.paths import printable
 from aioresilient._plan.ranges import RangeSet
 from aioresilient._sources.base import Decoding, SourceChanged
@@ -23,6 +24,7 @@ from aioresilient._transfer.fetch import Fetch
 from aioresilient._transfer.kit import chores, logger
 from aioresilient._transfer.place import Place
 from aioresilient._transfer.sinks import DiskSink, MemorySink, Sink
+from aioresilient._transfer.small import SmallRead
 from aioresilient._transfer.tracker import Tally
 from aioresilient.errors import (
     DiskError,
@@ -47,7 +49,9 @@ class Arrived:
 
 
 class WrongBytes(Exception):
-    """The digest did not match."""
+    def __init__(self, names: str, expected: Digest, actual: str) -> None:
+        found = replace(expected, hex=actual)
+        super().__init__(f"the bytes from {names} have {found} and not {expected}")
 
 
 class Rounds:
@@ -70,11 +74,25 @@ class Rounds:
         if self._entry.digest is None:
             return await self._one_by_one(self._best_first(places), tries=_TRIES)
         try:
-            return await self._round(places, str(self._entry.digest))
+            return await self._first_round(places, self._entry.digest)
         except (SourceChanged, WrongSize, WrongBytes) as failure:
             self._tell_of_fault(failure)
         places.sort(key=lambda place: place.spans.total)
         return await self._one_by_one([place.url for place in places], tries=_TRIES - 1)
+
+    async def _first_round(self, places: list[Place], expected: Digest) -> Arrived:
+        kit, claim, size = self._context.kit, self._claim, self._entry.size
+        if not size or not claim.small or len(places) > 1 or kit.pool.max_rate:
+            return await self._round(places, str(expected))
+        data = await SmallRead(kit, places[0], self._entry, self._tally).run()
+        if len(data) < size:
+            places[0].spans.add(0, len(data))
+            return await self._round(places, str(expected), start=data)
+        if (actual := expected.of(data)) != expected.hex:
+            raise WrongBytes(places[0].reader.name, expected, actual)
+        content = Content(str(expected))
+        await kit.small_files.run((claim, data, content))
+        return Arrived(claim.layout.locations(self._entry), size, content)
 
     def _tell_of_fault(self, fault: Exception) -> None:
         if str(fault) not in self._faults:
@@ -145,6 +163,7 @@ class Rounds:
         patience: float | None = None,
         *,
         split: bool = True,
+        start: memoryview | None = None,
     ) -> Arrived:
         """Fetch, verify and publish. `origin` is the bytes' identity, or all that a copy is."""
         identity = origin if isinstance(origin, str) else origin.identity
@@ -153,6 +172,8 @@ class Rounds:
         keep = True
         try:
             await self._prepare(file, identity)
+            if start:
+                await file.start_with(start)
             await self._fetch.run()
             content = Content(identity, file.version) if isinstance(origin, str) else origin
             if not file.unchanged:
@@ -210,9 +231,7 @@ class Rounds:
                     for place in givers
                 ]
             names = " and ".join(place.reader.name for place in givers) or self._entry.path
-            raise WrongBytes(
-                f"the bytes from {names} have {replace(expected, hex=actual)} and not {expected}"
-            )
+            raise WrongBytes(names, expected, actual)
         for name, spans, fingerprint in self._suspects:
             if fingerprint != await sink.fingerprint(spans):
                 logger.warning("%s sent wrong bytes, which another place has made good", name)

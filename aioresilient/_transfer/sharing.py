@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from aioresilient._plan.entry import Entry
 from aioresilient._store.layout import Layout
 from aioresilient._tasks.crew import stop
+from aioresilient._tasks.threads import ended
 from aioresilient._transfer.arrival import Arrival
 from aioresilient._transfer.context import Context
 from aioresilient._transfer.rounds import Arrived
@@ -59,7 +60,7 @@ class Sharing:
         ticket = context.tracker.follow(entry, flight.tally)
         flight.callers += 1
         try:
-            await asyncio.wait([flight.task])
+            await ended(flight.task)
         finally:
             context.tracker.unfollow(ticket)
             flight.callers -= 1

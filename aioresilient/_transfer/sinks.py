@@ -37,9 +37,7 @@ class MemorySink:
         self.data += data
 
     async def digest(self, expected: Digest, size: int) -> str:
-        hasher = expected.hasher(size)
-        hasher.update(self.data)
-        return hasher.hexdigest()
+        return expected.of(self.data)
 
     async def fingerprint(self, spans: RangeSet) -> bytes:
         return hashlib.sha256(b"".join(self.data[start:end] for start, end in spans)).digest()

@@ -5,7 +5,6 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 
 from aioresilient._plan.entry import Entry
 from aioresilient._plan.progress import FileProgress, Progress
@@ -38,7 +37,7 @@ class Tally:
 
 class Tracker:
     def __init__(self) -> None:
-        self.landed: list[Path] = []
+        self.landed: list[str] = []
         """Files under their final names, those that were there already included."""
         self.on_landed: Callable[[], None] | None = None
         self.asking = Tally()
@@ -84,7 +83,7 @@ class Tracker:
                 self._known_total += size
 
     def land(self, paths: Iterable[str]) -> None:
-        self.landed.extend(map(Path, paths))
+        self.landed.extend(paths)
         if self.on_landed is not None:
             self.on_landed()
 

@@ -64,11 +64,16 @@ def test_a_server_that_thinks_for_longer_than_the_silence_is_waited_for(server, 
 
 @pytest.mark.parametrize("trickling", [0, 1, 3])
 def test_a_trickling_connection_is_relieved_and_not_used_again(server, tmp_path, trickling):
-    content, numbers = blob(16 * MiB), itertools.count()
+    content, numbers, seen = blob(16 * MiB), itertools.count(), {}
     server.put(NAME, content)
-    server.bend(rate=20 * KiB, when=lambda request: next(numbers) == trickling)
+
+    def trickles(request):
+        seen[number := next(numbers)] = request
+        return number == trickling
+
+    server.bend(rate=20 * KiB, when=trickles)
     assert download(manifest_of({NAME: content}, bases=[server.url]), tmp_path) == content
-    slow = server.requests[trickling]
+    slow = seen[trickling]
     assert slow.sent < 100 * KiB
     assert [r for r in server.requests if r.connection == slow.connection][-1] is slow
     assert server.bytes_sent < 1.1 * len(content)
@@ -152,15 +157,20 @@ def test_a_host_that_is_down_sees_one_retry_a_file_with_jitter(server, tmp_path)
     content = blob(32 * MiB)
     server.put(NAME, content)
     server.refuse(500, when=lambda request: request.range[0] >= 4 * MiB)
-    events = []
-    policy = Retry(attempts=8, backoff=BRISK, on_retry=events.append)
+    delays, asked = set(), []
+
+    def note(event):
+        delays.add(event.delay)
+        asked.append(len(server.requests))
+
+    policy = Retry(attempts=8, backoff=BRISK, on_retry=note)
     with pytest.raises(UnavailableError) as caught:
         download(manifest_of({NAME: content}, bases=[server.url]), tmp_path, retry=policy)
     assert str(caught.value) == (
         f"gave up on {server.url}/{NAME}, which answered HTTP 500; run again later, which resumes"
     )
-    assert len(server.requests) <= 16 + 2 + 8
-    assert len({event.delay for event in events}) == len(events) == 8
+    assert len(delays) == len(asked) == 8
+    assert len(server.requests) - asked[1] == 7
 
 
 @pytest.mark.parametrize("refusal", ["drop", 429, 503])

@@ -21,9 +21,10 @@ def fetch_big(pair, tmp_path, contents=(BIG, BIG), **options):
 
 def test_two_equal_mirrors_each_carry_a_good_share(pair, tmp_path):
     for server in pair:
-        server.bend(rate=4 * MiB)
-    assert fetch_big(pair, tmp_path, sha256=sha256(BIG)) == BIG
-    assert min(server.bytes_sent for server in pair) > 0.3 * len(BIG)
+        server.bend(rate=2 * MiB)
+    content = 3 * BIG  # More than the first to answer can take on in its first requests.
+    assert fetch_big(pair, tmp_path, (content, content), sha256=sha256(content)) == content
+    assert min(server.bytes_sent for server in pair) > 0.3 * len(content)
 
 
 def test_a_slow_mirror_carries_little(pair, tmp_path):
