@@ -10,7 +10,7 @@ from aioresilient._tasks.threads import stop_if_cancelled
 
 NEW_FILE = os.O_RDWR | os.O_CREAT | os.O_EXCL
 TEMPORARY = ".tmp"
-_READ_SIZE = 256 * 1024  # Small enough to stay in the CPU's cache between reading and hashing.
+_READ_SIZE = 1 << 20  # Each read takes the GIL twice, and a larger one leaves the CPU's cache.
 
 T = TypeVar("T")
 Bytes = bytes | bytearray | memoryview

@@ -5,6 +5,7 @@ takes turns among files. A slot comes with one buffer, which is what bounds the 
 """
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable
 from time import monotonic
 
@@ -15,6 +16,9 @@ _TICK = 0.025
 _STARVED_AFTER = 0.25
 _PIECE = 512 * 1024
 _BYTE_BUDGET = 64 << 20
+_FEW = 4
+_LARGE_PIECE = 4 << 20
+"""For when few streams fill the link, and trips to the writing thread are what costs."""
 
 
 class Pool:
@@ -29,7 +33,7 @@ class Pool:
         self._hosts: dict[str, Host] = {}
         self._busy: dict[Host, None] = {}
         self._in_use = 0
-        self._buffers: list[memoryview] = []
+        self._buffers: defaultdict[int, list[memoryview]] = defaultdict(list)
         self._paid_until = 0.0
         self._ticker: asyncio.TimerHandle | None = None
 
@@ -100,12 +104,14 @@ class Pool:
     def spare(self) -> int:
         return self.ceiling - self._in_use
 
-    def take_buffer(self) -> memoryview:
-        return self._buffers.pop() if self._buffers else memoryview(bytearray(self.piece))
+    def take_buffer(self, wanted: int) -> memoryview:
+        large = self._in_use <= _FEW and wanted >= _LARGE_PIECE and self.max_rate is None
+        size = _LARGE_PIECE if large else self.piece
+        return self._buffers[size].pop() if self._buffers[size] else memoryview(bytearray(size))
 
     def return_buffer(self, buffer: memoryview) -> None:
         """Only for a buffer that no thread can still be using."""
-        self._buffers.append(buffer)
+        self._buffers[len(buffer)].append(buffer)
 
     def count(self, stream: Stream, count: int) -> None:
         stream.listening_since = None

@@ -91,7 +91,7 @@ class Reading:
         try:
             stream.note_answer(silence)
             if await self._accept(reply, span, lease):
-                await self._drain(reply)
+                await self._drain(reply, lease)
         finally:
             reply.close()
 
@@ -121,10 +121,10 @@ class Reading:
         self._recruit()
         return ranged or not file.following
 
-    async def _drain(self, reply: Reply) -> None:
+    async def _drain(self, reply: Reply, lease: Lease) -> None:
         file, whole = self._file, self._whole
         self._position = reply.offset
-        self._buffer = self._pool.take_buffer()
+        self._buffer = self._pool.take_buffer(lease.end - lease.position)
         file.following |= whole
         try:
             ended = await self._read_lease(reply)

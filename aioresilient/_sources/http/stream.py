@@ -9,6 +9,7 @@ import os
 import socket
 import ssl
 from collections.abc import Callable
+from typing import Any
 
 _WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 _PIECE = 64 << 10
@@ -20,6 +21,7 @@ class Stream:
     def __init__(self, sock: socket.socket) -> None:
         self._loop = asyncio.get_running_loop()
         self._socket = sock
+        self._read_into: Callable[[int, memoryview], Any] = lambda _, room: sock.recv_into(room)
         self._descriptor = sock.fileno()
         self._watched = False
         self._step: Callable[[], bool] | None = None
@@ -33,6 +35,7 @@ class Stream:
         self._socket = secure = context.wrap_socket(
             self._socket, server_hostname=name, do_handshake_on_connect=False
         )
+        self._read_into = secure.read  # type: ignore[assignment]  # `recv_into` only wraps it.
         while True:
             try:
                 return secure.do_handshake()
@@ -57,10 +60,10 @@ class Stream:
 
     def receive_into(self, buffer: memoryview) -> int:
         """As `receive`, but as much as fits. Raises `BrokenAfter`."""
-        filled, size, read = 0, len(buffer), self._socket.recv_into
+        filled, size, read = 0, len(buffer), self._read_into
         try:
             while filled < size:  # TLS gives one record, of 16 KiB at most, to a call.
-                count = read(buffer[filled:], size - filled)
+                count = read(size - filled, buffer[filled:])
                 if not count:
                     self.ended = True
                     break
