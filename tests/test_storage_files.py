@@ -107,6 +107,12 @@ def test_a_write_makes_its_folders_and_leaves_only_the_file(call, hiccup, tmp_pa
     assert os.listdir(path.parent) == ["state.json"]
 
 
+def test_a_private_file_stays_private(call, tmp_path):
+    (path := tmp_path / "token").touch(mode=0o600)
+    call("write_bytes", path, b"new")
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
 def test_a_failed_write_keeps_the_old_content(call, hiccup, tmp_path):
     (path := tmp_path / "state").write_bytes(b"old")
     hiccup(os, "fsync", number=errno.ENOSPC, times=1)

@@ -120,7 +120,12 @@ def start_writeback(descriptor: int, start: int, length: int) -> None:
 
 
 def write_atomically(
-    path: str | os.PathLike[str], data: Bytes, *, staging: str | None = None, sync: bool = True
+    path: str | os.PathLike[str],
+    data: Bytes,
+    *,
+    staging: str | None = None,
+    sync: bool = True,
+    mode: int | None = None,
 ) -> None:
     """Readers see the old content or the new. The file is prepared in `staging`, or beside it."""
     folder = staging or os.path.dirname(os.path.abspath(path))
@@ -128,6 +133,9 @@ def write_atomically(
     descriptor = open_in_folder(temporary, NEW_FILE)
     try:
         try:
+            if mode is not None:
+                with contextlib.suppress(PermissionError):  # Some mounts have no modes.
+                    os.fchmod(descriptor, mode)
             write_at(descriptor, data, 0)
             if sync:
                 os.fsync(descriptor)

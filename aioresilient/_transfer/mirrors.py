@@ -4,9 +4,11 @@ import os
 from collections.abc import Callable, Sequence
 
 from aioresilient._plan.entry import Entry
+from aioresilient._plan.paths import printable
 from aioresilient._plan.source import HubMirror, HubSource, parse_mirror
 from aioresilient._plan.urls import is_local, join, redact
 from aioresilient._sources.hub import files_url
+from aioresilient._transfer.kit import logger
 from aioresilient._transfer.request import Request
 
 
@@ -27,6 +29,8 @@ def mirrored(
     places: list[Callable[[str], str]] = []
     for mirror in map(parse_mirror, request.mirrors):
         base = request.absolute(mirror.base) if is_local(mirror.base) else mirror.base
+        if is_local(base) and not os.path.exists(base):
+            logger.warning("The mirror %s does not exist", printable(base))
         if isinstance(mirror, HubMirror) and repository is not None:
             places.append(_below(files_url(base, repository, repository.revision)))
             places += [] if listed else [_below(base)]

@@ -93,7 +93,8 @@ def _read(path: StrPath) -> bytes:
 
 def _write(path: StrPath, data: Bytes) -> None:
     os.makedirs(os.path.dirname(os.path.abspath(path)), exist_ok=True)
-    write_atomically(path, data)
+    old = status_of(os.fspath(path))
+    write_atomically(path, data, mode=None if old is None else old.st_mode & 0o777)
 
 
 class _OwnThreads(concurrent.futures.Executor):

@@ -325,3 +325,12 @@ def test_the_command_and_the_example(cluster, hub, to, request):
     assert child.returncode == 0, stderr
     assert stdout.count("has 2 files") == 3
     assert "0 bytes came from the origin" in stdout
+
+
+async def test_a_snapshot_without_its_listing_is_refused_with_advice(hub, hub_cache, monkeypatch):
+    hub.add("org/model", {"config.json": b"{}"})
+    await aioresilient.prefetch("org/model")
+    shutil.rmtree(hub_cache / "models--org--model" / "trees")
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    with pytest.raises(errors.NotFoundError, match="without its listing"):
+        await prefetch_cluster("org/model")

@@ -27,6 +27,11 @@ def test_two_equal_mirrors_each_carry_a_good_share(pair, tmp_path):
     assert min(server.bytes_sent for server in pair) > 0.3 * len(content)
 
 
+def test_a_mistyped_local_mirror_is_warned_of(server, tmp_path, caplog):
+    sync.fetch(server.put("/a.bin", b"a"), tmp_path, mirrors=tmp_path / "typo")
+    assert f"The mirror {tmp_path}/typo does not exist" in caplog.text
+
+
 def test_a_slow_mirror_carries_little(pair, tmp_path):
     pair[0].bend(rate=MiB // 8)
     assert fetch_big(pair, tmp_path, sha256=sha256(BIG)) == BIG

@@ -35,7 +35,7 @@ class Stream:
         self._socket = secure = context.wrap_socket(
             self._socket, server_hostname=name, do_handshake_on_connect=False
         )
-        self._read_into = secure.read  # type: ignore[assignment]  # `recv_into` only wraps it.
+        self._read_into = secure.read  # `recv_into` only wraps it.
         while True:
             try:
                 return secure.do_handshake()

@@ -24,7 +24,7 @@ from aioresilient._transfer.kit import chores, logger
 from aioresilient._transfer.request import Request
 from aioresilient._transfer.resolve import resolve
 from aioresilient._transfer.settings import Settings
-from aioresilient.errors import DiskError, TransferError
+from aioresilient.errors import DiskError, NotFoundError, TransferError
 from aioresilient.integrations.ray._connect import find_nodes
 from aioresilient.integrations.ray._messages import Order, Phase, Report
 from aioresilient.integrations.ray._probe import probe
@@ -49,6 +49,11 @@ async def prefetch_everywhere(
         async with engine.context(request, tracker) as context:
             nodes = await find_nodes(address, labels)
             resolved = await resolve(context, request.sources[0])
+            if resolved.pin and resolved.pin.tree is None and request.to is None:
+                raise NotFoundError(
+                    f"{resolved.pin.source.repo} was cached without its listing, which other "
+                    "nodes' caches need; run again when the Hub can be reached"
+                )
             store = min(int(node["Resources"]["object_store_memory"]) for node in nodes)
             # Up to so many nodes read from the origin at once, and share what it is allowed.
             rate = settings.max_rate and settings.max_rate / min(len(nodes), ORIGIN_READS)
