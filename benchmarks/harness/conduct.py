@@ -35,9 +35,14 @@ def lag(bench, name):
     with bench.dataset(one_file()) as dataset:
         for call, (shape, kind) in cases.items():
             runs = _repeat(bench, _watching_the_loop, dataset, shape, kind)
-            p99, worst = zip(*(map(float, run.stdout.split()) for run in runs), strict=True)
+            figures = zip(*(map(float, run.stdout.split()) for run in runs), strict=True)
+            p99, worst, bystander, undisturbed = figures
             bench.judge(f"{name}: p99 during {call}", median(p99) * 1000, 15, " ms")
             print(f"  {name}: worst during {call}: {max(worst) * 1000:.0f} ms")
+            print(
+                f"  {name}: p99 of a bystander: {median(bystander) * 1000:.1f} ms;"
+                f" ours while it was on time: {median(undisturbed) * 1000:.1f} ms"
+            )
 
 
 def growth(bench, name):
