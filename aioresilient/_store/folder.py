@@ -98,7 +98,7 @@ class Folder(Layout):
         return FileLock(f"{self.state}/{self.key(entry)}{LOCK}", private=True)
 
     def publish(self, entry: Entry, path: str, content: Content) -> None:
-        if entry.digest is None or entry.size is None or entry.size >= _WORTH_A_RECORD:
+        if entry.digest is None or (entry.size or os.stat(path).st_size) >= _WORTH_A_RECORD:
             self.records.add(entry.path, os.stat(path), content)
         final = f"{self.root}/{entry.path}"
         in_folder(final, lambda: os.replace(path, final))

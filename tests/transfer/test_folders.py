@@ -6,7 +6,7 @@ import pytest
 
 from aioresilient import Client, start_prefetch, sync
 from aioresilient.errors import DiskError, NotFoundError
-from tests.support.data import MiB, read_tree
+from tests.support.data import MiB, read_tree, sha256
 from tests.support.models import MODEL, WEIGHTS, beginnings, held, write_tree
 from tests.support.waiting import wait_until
 
@@ -20,6 +20,11 @@ def interrupt(hub, to):
     with held(hub.cdn, after=MiB), start_prefetch("org/model", to) as job:
         wait_until(lambda: job.progress.files_done == 3 and job.progress.bytes_done > MiB)
     hub.reset()
+
+
+def test_a_small_file_with_a_digest_and_no_listed_size_leaves_no_record(server, tmp_path):
+    sync.fetch(server.put("/a.bin", b"a"), tmp_path, sha256=sha256(b"a"))
+    assert os.listdir(tmp_path) == ["a.bin"]
 
 
 def test_a_new_folder_appears_whole_with_real_files_and_nothing_beside_it(hub, repo, tmp_path):
