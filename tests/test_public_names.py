@@ -43,6 +43,33 @@ def public(thing):
             "AccessDeniedError CircuitOpenError DiskError IntegrityError ManifestError "
             "NotFoundError TransferError UnavailableError",
         ),
+        ("aioresilient.testing", "no_waits"),
+        (
+            "aioresilient.storage",
+            "default_initial_sleep_seconds default_max_sleep_seconds default_not_found_seconds "
+            "default_total_seconds is_transient_storage_error read_bytes read_bytes_async "
+            "read_parquet_with_storage_retry read_parquet_with_storage_retry_async "
+            "run_with_storage_retry run_with_storage_retry_async storage_path_exists "
+            "storage_path_exists_async storage_retry_enabled write_bytes write_bytes_async",
+        ),
+        (
+            "aioresilient.integrations.flashinfer",
+            "download_file download_file_async get_cubin get_cubin_async install load_cubin "
+            "load_cubin_async prefetch_cubins prefetch_cubins_async setup_cubin_loader",
+        ),
+        (
+            "aioresilient.integrations.transformers",
+            "safe_from_pretrained safe_from_pretrained_async safe_load_config_with_retry "
+            "safe_load_config_with_retry_async",
+        ),
+        (
+            "aioresilient.integrations.wandb",
+            "get_or_create_run_id get_or_create_run_id_sync init_wandb init_wandb_async",
+        ),
+        (
+            "aioresilient.integrations.ray",
+            "ClusterResult NodeResult prefetch_cluster prefetch_cluster_sync",
+        ),
     ],
 )
 def test_a_module_exports_these_names_and_documents_each(module, names):
