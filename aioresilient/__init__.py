@@ -4,10 +4,15 @@ The package is layered, and each line imports only from the lines above it::
 
     errors
     _retry                   one retry decision and its drivers
-    _tasks                   bounded groups, thread offload, the I/O loop
-    _plan                    manifests, safe paths, range sets, the scheduler: all pure
-    _sources _store _display where bytes come from, where they go, how progress looks
-    _transfer                the engine, jobs and the client
+    _tasks                   the group, threads that no task outlives, the I/O loop
+    _model                   requests, manifests, digests, safe paths: plain data, no I/O
+    _http                    the HTTP client
+    _sources _store          where bytes come from, and the disk that they go to
+    _progress                counting and display
+    _requests                connection limits and retries, for every request
+    _resolve                 from the text of a source to a manifest
+    _engine                  the transfer; start reading at `_engine/transfer.py`
+    _api _cluster            `Client`, `Job` and the functions; the plan for many nodes
     sync storage testing
     integrations
     _cli
@@ -21,8 +26,11 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from aioresilient._plan.manifest import Manifest
-    from aioresilient._plan.progress import Progress
+    from aioresilient._api.client import Client
+    from aioresilient._api.functions import fetch, prefetch, start_prefetch
+    from aioresilient._api.job import Job
+    from aioresilient._model.manifest import Manifest
+    from aioresilient._progress.snapshot import Progress
     from aioresilient._retry import (
         Backoff,
         CircuitBreaker,
@@ -33,10 +41,7 @@ if TYPE_CHECKING:
         is_transient,
         retry,
     )
-    from aioresilient._tasks.groups import map_bounded, open_group
-    from aioresilient._transfer.client import Client
-    from aioresilient._transfer.default import fetch, prefetch, start_prefetch
-    from aioresilient._transfer.job import Job
+    from aioresilient._tasks.anyio_group import map_bounded, open_group
 
 __all__ = [
     "Backoff",
@@ -60,15 +65,15 @@ __all__ = [
 
 _SUBMODULES = ("errors", "integrations", "storage", "sync", "testing")
 _HOMES = dict.fromkeys(__all__, "_retry") | {
-    "Client": "_transfer.client",
-    "Job": "_transfer.job",
-    "Manifest": "_plan.manifest",
-    "Progress": "_plan.progress",
-    "fetch": "_transfer.default",
-    "map_bounded": "_tasks.groups",
-    "open_group": "_tasks.groups",
-    "prefetch": "_transfer.default",
-    "start_prefetch": "_transfer.default",
+    "Client": "_api.client",
+    "Job": "_api.job",
+    "Manifest": "_model.manifest",
+    "Progress": "_progress.snapshot",
+    "fetch": "_api.functions",
+    "map_bounded": "_tasks.anyio_group",
+    "open_group": "_tasks.anyio_group",
+    "prefetch": "_api.functions",
+    "start_prefetch": "_api.functions",
 }
 
 if not TYPE_CHECKING:  # Hidden from type checkers, which would otherwise accept any misspelling.

@@ -7,8 +7,8 @@ transfer and keeps what has arrived.
 from pathlib import Path
 from typing import Unpack, overload
 
-from aioresilient._transfer.default import Rate, start
-from aioresilient._transfer.options import (
+from aioresilient._api.functions import Rate, start
+from aioresilient._api.options import (
     FetchOptions,
     PrefetchOptions,
     SourceList,
@@ -16,7 +16,7 @@ from aioresilient._transfer.options import (
     prefetch_request,
     prefetch_result,
 )
-from aioresilient._transfer.request import Place, SourceLike
+from aioresilient._model.request import SourceLike, StrPath
 
 __all__ = ["fetch", "prefetch"]
 
@@ -24,7 +24,7 @@ __all__ = ["fetch", "prefetch"]
 @overload
 def prefetch(
     source: SourceLike,
-    to: Place | None = None,
+    to: StrPath | None = None,
     *,
     max_rate: Rate = None,
     **options: Unpack[PrefetchOptions],
@@ -32,14 +32,14 @@ def prefetch(
 @overload
 def prefetch(
     source: SourceList,
-    to: Place | None = None,
+    to: StrPath | None = None,
     *,
     max_rate: Rate = None,
     **options: Unpack[PrefetchOptions],
 ) -> list[Path]: ...
 def prefetch(
     source: SourceLike | SourceList,
-    to: Place | None = None,
+    to: StrPath | None = None,
     *,
     max_rate: Rate = None,
     **options: Unpack[PrefetchOptions],
@@ -50,7 +50,11 @@ def prefetch(
 
 
 def fetch(
-    url: Place, to: Place | None = None, *, max_rate: Rate = None, **options: Unpack[FetchOptions]
+    url: StrPath,
+    to: StrPath | None = None,
+    *,
+    max_rate: Rate = None,
+    **options: Unpack[FetchOptions],
 ) -> Path:
     """`aioresilient.fetch`, blocking."""
     [path] = start(fetch_request(url, to, options), options.get("progress"), max_rate).block()

@@ -17,6 +17,7 @@ import uvloop
 from hypothesis import HealthCheck, settings
 
 from tests.support import environment
+from tests.support.http_fixtures import session, tls_server  # noqa: F401 (fixtures)
 from tests.support.hub import Hub
 from tests.support.proxy import Proxy
 from tests.support.s3 import s3  # noqa: F401 (a fixture)
@@ -45,7 +46,7 @@ def pytest_configure(config):
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection(session):
+def pytest_collection(session):  # noqa: F811 (pytest's own name for it)
     # Imports and wide-scoped fixtures run before any test's own isolation. This is not done in
     # pytest_configure, since xdist's workers would then inherit it and lose the real route.
     home, patch = tempfile.TemporaryDirectory(), pytest.MonkeyPatch()

@@ -111,7 +111,7 @@ def test_a_misspelt_name_is_an_attribute_error():
 def test_importing_retry_starts_no_thread_and_leaves_the_engine_out():
     threads, modules = threads_and_modules("from aioresilient import retry")
     assert threads == 1
-    assert not modules & {*HEAVY, "aioresilient._transfer", "uvloop"}
+    assert not modules & {*HEAVY, "aioresilient._engine", "uvloop"}
 
 
 def test_importing_the_transfers_and_making_a_client_start_nothing():

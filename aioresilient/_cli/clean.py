@@ -24,7 +24,7 @@ def clean(output: Output, /, *, folders: tuple[str, ...], cache_dir: str | None)
 
     Finished files are kept, and so is anything that a running download is using.
     """
-    from aioresilient._display.summary import count, size
+    from aioresilient._progress.summary import count, size
     from aioresilient._sources import hub_env
     from aioresilient._store.clean import clean as clean_folder
 

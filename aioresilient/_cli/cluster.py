@@ -4,21 +4,21 @@ from functools import partial
 
 import click
 
+from aioresilient._api.configure import make_settings
+from aioresilient._cli.invocation import Invocation
 from aioresilient._cli.options import Options
-from aioresilient._cli.order import Order
 from aioresilient._cli.running import run
-from aioresilient._display.summary import count, size
-from aioresilient._transfer.configure import make_settings
+from aioresilient._progress.summary import count, size
 from aioresilient.integrations.ray._progress import ClusterTracker
 from aioresilient.integrations.ray._result import raise_for_failures
 from aioresilient.integrations.ray._start import run_on_cluster
 
 
 def download_everywhere(
-    order: Order, options: Options, address: str, labels: tuple[str, ...]
+    invocation: Invocation, options: Options, address: str, labels: tuple[str, ...]
 ) -> None:
     """Print each distinct path once, so that `$(aioresilient get ...)` works here too."""
-    if len(order.request.sources) > 1:
+    if len(invocation.request.sources) > 1:
         raise click.UsageError("--ray takes one source; run the command once for each")
     if not all("=" in label for label in labels):
         raise click.UsageError("--ray-label takes NAME=VALUE, such as ray.io/accelerator-type=H100")
@@ -26,10 +26,12 @@ def download_everywhere(
     settings = make_settings(
         token=options.token, connections=options.connections, max_rate=options.max_rate
     )
-    output, tracker = order.output, ClusterTracker()
+    output, tracker = invocation.output, ClusterTracker()
     start = partial(run_on_cluster, address=address, labels=wanted)
     try:
-        result = run(lambda _: start(order.request, tracker, settings), output, tracker=tracker)
+        result = run(
+            lambda _: start(invocation.request, tracker, settings), output, tracker=tracker
+        )
     except ModuleNotFoundError as error:
         raise click.UsageError(str(error)) from None
     for node in result.nodes.values() if output.json else ():
@@ -42,7 +44,7 @@ def download_everywhere(
         )
     raise_for_failures(result)
     for path in dict.fromkeys(node.path for node in result.nodes.values() if node.path):
-        output.path(path / (order.file or ""))
+        output.path(path / (invocation.file or ""))
     output.summary(
         f"{count(len(result.nodes), 'node')} read {size(result.origin_bytes)} from the source "
         f"and {size(result.peer_bytes)} from each other.",

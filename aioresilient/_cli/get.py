@@ -8,7 +8,7 @@ from aioresilient._cli.options import Options, destination_option, pace_options,
 from aioresilient._cli.output import Output, output_options
 
 if TYPE_CHECKING:
-    from aioresilient._cli.order import Order
+    from aioresilient._cli.invocation import Invocation
 
 _EXAMPLES = """\b
 Examples:
@@ -46,34 +46,34 @@ def get(
     A SOURCE is org/name on the Hugging Face Hub (file names may follow it), a URL (hf, https, s3,
     gs or az), or a path that starts with ./ or /.
     """
-    from aioresilient._cli.order import prepare
+    from aioresilient._cli.invocation import prepare
 
     if (ray is None and ray_label) or (ray is not None and dry_run):
         raise click.UsageError("--ray-label needs --ray, and --dry-run looks at this machine alone")
     options = Options(**typed)
-    order = prepare(options, output)
+    invocation = prepare(options, output)
     if ray is None:
-        (_list if dry_run else _download)(order, output)
+        (_list if dry_run else _download)(invocation, output)
     else:
         from aioresilient._cli.cluster import download_everywhere
 
-        download_everywhere(order, options, ray, ray_label)
+        download_everywhere(invocation, options, ray, ray_label)
 
 
-def _download(order: "Order", output: Output) -> None:
-    paths = order.run(order.engine.download, summary=True)
+def _download(invocation: "Invocation", output: Output) -> None:
+    paths = invocation.run(invocation.engine.download, summary=True)
     for path in paths:
-        named = path / (order.file or "")
+        named = path / (invocation.file or "")
         output.path(named if named.is_file() else path)
 
 
-def _list(order: "Order", output: Output) -> None:
-    from aioresilient._cli.surveys import Tally, show_files
+def _list(invocation: "Invocation", output: Output) -> None:
+    from aioresilient._cli.inventory import FileTotals, show_files
 
-    surveys = order.run(order.engine.survey)
+    surveys = invocation.run(invocation.engine.survey)
     show_files(surveys, output, ("present", "missing", "wrong"))
-    wanted = Tally.of(surveys, "missing", "wrong")
-    present = Tally.of(surveys, "present")
+    wanted = FileTotals.of(surveys, "missing", "wrong")
+    present = FileTotals.of(surveys, "present")
     where = f" into {surveys[0].root}" if len(surveys) == 1 else ""
     output.summary(
         f"Would fetch {wanted}{where}; {present} there already.",

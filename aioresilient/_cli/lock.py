@@ -23,14 +23,14 @@ def lock(output: Output, /, **typed: Any) -> None:
     'get --manifest' then fetches the same bytes, even after the branch has moved. The manifest
     holds no token and no signed URL.
     """
-    from aioresilient._cli.order import prepare
-    from aioresilient._display.summary import count
+    from aioresilient._cli.invocation import prepare
+    from aioresilient._progress.summary import count
 
     output.json = False  # The result is one JSON document, which events would break.
-    order = prepare(Options(**typed), output)
-    if len(order.request.sources) > 1:
+    invocation = prepare(Options(**typed), output)
+    if len(invocation.request.sources) > 1:
         raise click.UsageError("a manifest holds one source; run 'lock' once for each")
-    [resolved] = order.run(order.engine.resolve)
+    [resolved] = invocation.run(invocation.engine.resolve)
     output.write(resolved.manifest.to_json().encode())
     if unpinned := sum(entry.digest is None for entry in resolved.manifest.files):
         output.say(

@@ -50,7 +50,7 @@ def _seconds(_context: click.Context, _option: click.Parameter, value: float | N
 def _rate(_context: click.Context, _option: click.Parameter, text: str | None) -> object:
     if text is None:
         return None
-    from aioresilient._transfer.configure import parse_rate
+    from aioresilient._api.configure import parse_rate
 
     try:
         return parse_rate(text)
@@ -79,7 +79,7 @@ def _offer_paths(_context: click.Context, _option: click.Parameter, typed: str) 
 
 
 def _offer_formats(_context: click.Context, _option: click.Parameter, typed: str) -> list[str]:
-    from aioresilient._plan.weights import WEIGHT_FORMATS
+    from aioresilient._model.weights import WEIGHT_FORMATS
 
     return [name for name in WEIGHT_FORMATS if name.startswith(typed)]
 

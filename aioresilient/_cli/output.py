@@ -9,13 +9,13 @@ from typing import Any, TypeVar
 
 import click
 
-from aioresilient._plan.paths import printable
+from aioresilient._model.paths import printable
 from aioresilient.errors import DiskError
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 TYPED = "aioresilient.typed"
-"""The key of a command's arguments, in their order, in the `meta` of click's context."""
+"""The key of a command's arguments, in their invocation, in the `meta` of click's context."""
 
 
 class Output:

@@ -10,10 +10,10 @@ from collections.abc import Awaitable, Callable, Iterator
 from typing import Protocol, TypeVar
 
 from aioresilient._cli.output import Output
-from aioresilient._display.terminal import TerminalDisplay
-from aioresilient._plan.progress import Progress
-from aioresilient._tasks.loop import Work
-from aioresilient._transfer.tracker import Tracker
+from aioresilient._progress.snapshot import Progress
+from aioresilient._progress.terminal import TerminalDisplay
+from aioresilient._progress.tracker import ProgressTracker
+from aioresilient._tasks.loop import LoopTask
 
 T = TypeVar("T")
 
@@ -23,16 +23,16 @@ _TRUE = ("1", "ON", "YES", "TRUE")
 
 
 def run(
-    job: Callable[[Tracker], Awaitable[T]],
+    job: Callable[[ProgressTracker], Awaitable[T]],
     output: Output,
     *,
     summary: bool = False,
-    tracker: Tracker | None = None,
+    tracker: ProgressTracker | None = None,
 ) -> T:
     """The result of `job`. With `summary`, a success ends with a line of totals."""
-    tracker = tracker or Tracker()
+    tracker = tracker or ProgressTracker()
     with _warnings() as warnings, _view(output, summary) as view:
-        work = Work(lambda: job(tracker))
+        work = LoopTask(lambda: job(tracker))
 
         def watch() -> None:
             ended = False

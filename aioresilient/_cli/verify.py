@@ -10,8 +10,8 @@ from aioresilient._cli.output import Output, output_options
 from aioresilient.errors import IntegrityError
 
 if TYPE_CHECKING:
-    from aioresilient._cli.order import Order
-    from aioresilient._transfer.delivery import Survey
+    from aioresilient._cli.invocation import Invocation
+    from aioresilient._engine.manifest import Inventory
 
 _EXAMPLES = """\b
 Examples:
@@ -32,22 +32,22 @@ def verify(output: Output, /, *, repair: bool, **typed: Any) -> None:
 
     Give the options that 'get' was given, so that the same files are meant.
     """
-    from aioresilient._cli.order import prepare
-    from aioresilient._cli.surveys import Tally, show_files
-    from aioresilient._display.summary import count
+    from aioresilient._cli.inventory import FileTotals, show_files
+    from aioresilient._cli.invocation import prepare
+    from aioresilient._progress.summary import count
 
     options = Options(**typed)
     if options.to is None and any(word.startswith((".", "/", "~")) for word in options.words[:1]):
         raise click.UsageError(
             "SOURCE is where the files came from; write 'verify org/name --to FOLDER'"
         )
-    order = prepare(options, output).amended(distrust=True)
+    invocation = prepare(options, output).amended(distrust=True)
     surveys = [
         replace(survey, missing=tuple(entry for entry in survey.missing if not entry.optional))
-        for survey in order.run(order.engine.survey)
+        for survey in invocation.run(invocation.engine.survey)
     ]
     show_files(surveys, output, ("missing", "wrong"))
-    good, bad = Tally.of(surveys, "present"), Tally.of(surveys, "missing", "wrong")
+    good, bad = FileTotals.of(surveys, "present"), FileTotals.of(surveys, "missing", "wrong")
     if bad.files and not repair:
         unproven = sum(entry.digest is None for survey in surveys for entry in survey.wrong)
         doubt = f" ({unproven:,} with no digest, and not known to be current)" if unproven else ""
@@ -56,7 +56,7 @@ def verify(output: Output, /, *, repair: bool, **typed: Any) -> None:
             "add --repair to fetch what is wrong or missing"
         )
     if bad.files:
-        _repair(order, surveys)
+        _repair(invocation, surveys)
     unhashed = sum(entry.digest is None for survey in surveys for entry in survey.present)
     output.summary(
         f"Verified {good}"
@@ -68,8 +68,8 @@ def verify(output: Output, /, *, repair: bool, **typed: Any) -> None:
     )
 
 
-def _repair(order: "Order", surveys: list["Survey"]) -> None:
+def _repair(invocation: "Invocation", surveys: list["Inventory"]) -> None:
     if len(surveys) == 1 and surveys[0].present:  # Do not hash the good files a second time.
         bad = tuple(entry.path for entry in (*surveys[0].missing, *surveys[0].wrong))
-        order = order.amended(include=bad, exclude=(), weights=None)
-    order.run(order.engine.download)
+        invocation = invocation.amended(include=bad, exclude=(), weights=None)
+    invocation.run(invocation.engine.download)

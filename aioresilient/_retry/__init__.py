@@ -10,19 +10,20 @@ from aioresilient._retry.budget import RetryBudget
 from aioresilient._retry.classify import TRANSIENT_STATUSES, RetryAfter, asked_wait, is_transient
 from aioresilient._retry.clock import now
 from aioresilient._retry.errnos import is_fatal_storage_error, is_transient_storage_error
-from aioresilient._retry.headway import Headway, call_while_progressing
 from aioresilient._retry.policy import Retry, retry
+from aioresilient._retry.progress import ProgressProbe, as_outer, call_while_progressing
 from aioresilient._retry.report import RetryEvent
 
 __all__ = [
     "TRANSIENT_STATUSES",
     "Backoff",
     "CircuitBreaker",
-    "Headway",
+    "ProgressProbe",
     "Retry",
     "RetryAfter",
     "RetryBudget",
     "RetryEvent",
+    "as_outer",
     "asked_wait",
     "call_while_progressing",
     "is_fatal_storage_error",

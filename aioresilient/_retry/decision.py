@@ -41,13 +41,15 @@ class Standing(NamedTuple):
     longest_asked: float = math.inf
     ordered: float | None = None
     """The wait that the function itself gave, with `RetryAfter`."""
+    forgiven: int = 0
+    """How many of the failures lengthen the backoff, but do not count against `attempts`."""
 
 
 def decide(
     standing: Standing, attempts: int | None, backoff: Backoff, chance: float
 ) -> float | Limit:
     """The seconds to wait before the next attempt, or the limit that forbids one."""
-    if attempts is not None and standing.failures >= attempts:
+    if attempts is not None and standing.failures - standing.forgiven >= attempts:
         return Limit.ATTEMPTS
     if standing.time_left <= 0:
         return standing.time_limit

@@ -3,8 +3,8 @@
 A source makes one try and never sleeps: the engine owns retries, time limits and concurrency. It
 reports what went wrong by the class of its error:
 
-- `Hiccup`, or an error that `is_transient` knows: another try may work.
-- `SourceChanged`: the file is no longer the version that was listed.
+- `TransientError`, or an error that `is_transient` knows: another try may work.
+- `SourceChangedError`: the file is no longer the version that was listed.
 - a `TransferError`: trying again is useless.
 
 No message holds a token, a password or the query of a URL.
@@ -13,27 +13,8 @@ No message holds a token, a password or the query of a URL.
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
-from aioresilient._plan.entry import Entry
-
-Span = tuple[int, int]
-"""The first byte, and the one after the last."""
-
-
-class Hiccup(ConnectionError):
-    """A failure that is likely to pass."""
-
-    def __init__(
-        self, message: str, *, retry_after: float | None = None, pushback: bool = False
-    ) -> None:
-        super().__init__(message)
-        self.retry_after = retry_after
-        """Seconds that the server asked us to wait."""
-        self.pushback = pushback
-        """The server is overloaded or limits us, so fewer connections would help."""
-
-
-class SourceChanged(Exception):
-    """The file has changed since it was listed or first read."""
+from aioresilient._model.entry import Entry
+from aioresilient._model.ranges import ByteRange
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +58,7 @@ class Reader(Protocol):
     host: str
     """What shares a rate limit and a link with it: an origin, a bucket, or "local"."""
 
-    async def open(self, span: Span | None) -> Reply:
+    async def open(self, span: ByteRange | None) -> Reply:
         """Start reading `span`, cut off at the end of the file, or else the whole file."""
 
 

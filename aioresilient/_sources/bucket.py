@@ -5,13 +5,15 @@ import os
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any
 
-from aioresilient._plan.entry import Entry
-from aioresilient._plan.limits import MAX_FILES
-from aioresilient._plan.paths import STATE_FOLDER, printable
-from aioresilient._plan.urls import file_name, join, origin_of, redact
-from aioresilient._sources.base import Hiccup, Listing, Reader, Reply, SourceChanged, Span
+from aioresilient._model.entry import Entry
+from aioresilient._model.failures import SourceChangedError, TransientError
+from aioresilient._model.limits import MAX_FILES
+from aioresilient._model.paths import STATE_FOLDER, printable
+from aioresilient._model.ranges import ByteRange
+from aioresilient._model.urls import file_name, join, origin_of, redact
+from aioresilient._sources.base import Listing, Reader, Reply
 from aioresilient._sources.bucket_store import PastTheEnd, make_store, translated
-from aioresilient._tasks.threads import Workers
+from aioresilient._tasks.threads import ThreadPool
 from aioresilient.errors import AccessDeniedError, ManifestError, NotFoundError
 
 Meta = Mapping[str, Any]
@@ -30,7 +32,7 @@ class Buckets:
         self._config = {origin_of(url): options for url, options in (config or {}).items()}
         # A forked child makes its own stores, and must not free those of its parent.
         self._stores: dict[tuple[int, str], Any] = {}
-        self._setup = Workers("buckets", 1)
+        self._setup = ThreadPool("buckets", 1)
 
     def store(self, url: str) -> tuple[Any, str]:
         """The store and the key of `url`. The first call for a bucket blocks for a moment.
@@ -158,7 +160,7 @@ class _ObjectReader:
         self.piece = _PIECE
         self._buckets, self._url, self.version = buckets, url, version
 
-    async def open(self, span: Span | None) -> Reply:
+    async def open(self, span: ByteRange | None) -> Reply:
         store, key = await self._buckets.store_async(self._url)
         if span is None:
             return await self._get(store, key, {})
@@ -172,7 +174,7 @@ class _ObjectReader:
             meta = await store.head_async(key)
         self._pin(meta)
         if start < min(end, meta["size"]):
-            raise Hiccup(f"{self.name} refused a range that it holds")
+            raise TransientError(f"{self.name} refused a range that it holds")
         return _ObjectReply(self, meta, (start, start), None)
 
     async def _get(self, store: Any, key: str, options: dict[str, object]) -> Reply:
@@ -189,12 +191,16 @@ class _ObjectReader:
         version = meta["e_tag"]
         self.version = self.version or version
         if version and self.version and version.strip('"') != self.version.strip('"'):
-            raise SourceChanged(f"{self.name} has changed since it was listed or first read")
+            raise SourceChangedError(f"{self.name} has changed since it was listed or first read")
 
 
 class _ObjectReply:
     def __init__(
-        self, reader: _ObjectReader, meta: Meta, span: Span, stream: AsyncIterator[bytes] | None
+        self,
+        reader: _ObjectReader,
+        meta: Meta,
+        span: ByteRange,
+        stream: AsyncIterator[bytes] | None,
     ) -> None:
         self.offset = span[0]
         self.size: int | None = meta["size"]
@@ -224,7 +230,7 @@ class _ObjectReply:
             self.close()
             raise
         if piece is None:
-            raise Hiccup(f"{self._reader.name} ended {self._left:,} bytes early")
+            raise TransientError(f"{self._reader.name} ended {self._left:,} bytes early")
         return piece
 
     def close(self) -> None:

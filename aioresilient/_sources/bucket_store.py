@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from aioresilient._plan.paths import printable
+from aioresilient._model.failures import SourceChangedError, TransientError
+from aioresilient._model.paths import printable
 from aioresilient._retry.classify import TRANSIENT_STATUSES
-from aioresilient._sources.base import Hiccup, SourceChanged
 from aioresilient._sources.obstore_loader import load_obstore
 from aioresilient.errors import (
     AccessDeniedError,
@@ -30,7 +30,7 @@ _METADATA_SERVICE = r"/latest/(?:api/token|meta-data)|/computeMetadata/|/metadat
 _CREDENTIAL_CODES = ("ExpiredToken", "InvalidToken", "InvalidAccessKeyId")
 
 
-class PastTheEnd(Hiccup):
+class PastTheEnd(TransientError):
     """A range starts at or after the end of the object."""
 
 
@@ -95,7 +95,7 @@ def translated(name: str) -> Iterator[None]:
     """Turn obstore's errors into ours. Theirs are not chained: they hold signed URLs."""
     try:
         yield
-    except (TransferError, Hiccup, SourceChanged):
+    except (TransferError, TransientError, SourceChangedError):
         raise
     except Exception as error:
         raise _meaning(error, name) from None
@@ -110,14 +110,14 @@ def _meaning(error: Exception, name: str) -> Exception:
     code = found[1] if found else ""
     answer = f"{status} {code}".strip() if status else _summary(error)
     if status in TRANSIENT_STATUSES or code in ("RequestTimeout", "SlowDown"):
-        return Hiccup(f"{name} answered {answer}", pushback=status in (429, 503))
+        return TransientError(f"{name} answered {answer}", pushback=status in (429, 503))
     if re.search(_METADATA_SERVICE, text):
         return AccessDeniedError(
             f"no credentials were found for {name}; set them in the environment, "
             "or for a public bucket set AWS_SKIP_SIGNATURE=true or its store's equivalent"
         )
     if status == 412 or kind == "PreconditionError":
-        return SourceChanged(f"{name} has changed since it was listed or first read")
+        return SourceChangedError(f"{name} has changed since it was listed or first read")
     if status == 416:
         return PastTheEnd(f"{name} is shorter than the range that was asked for")
     if status == 404 or isinstance(error, FileNotFoundError):
@@ -134,7 +134,7 @@ def _meaning(error: Exception, name: str) -> Exception:
         return ManifestError(f"{name} has a key that is not a safe path ({answer}); rename it")
     if status is not None:
         return UnavailableError(f"{name} answered {answer}; check the bucket and its endpoint")
-    return Hiccup(f"{name} could not be read ({answer})")
+    return TransientError(f"{name} could not be read ({answer})")
 
 
 def _summary(error: Exception) -> str:

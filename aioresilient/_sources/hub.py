@@ -5,16 +5,16 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urljoin
 
-from aioresilient._plan.json_text import parse_json
-from aioresilient._plan.limits import MAX_FILES, MAX_PAGES
-from aioresilient._plan.paths import check_paths, quoted
-from aioresilient._plan.source import HubSource
-from aioresilient._plan.tree import Tree, is_hash, record_fault
-from aioresilient._plan.urls import origin_of, redact
+from aioresilient._model.json_text import parse_json
+from aioresilient._model.limits import MAX_FILES, MAX_PAGES
+from aioresilient._model.location import RepoLocation
+from aioresilient._model.paths import check_paths, quoted
+from aioresilient._model.tree import Tree, is_hash, record_fault
+from aioresilient._model.urls import origin_of, redact
 from aioresilient.errors import AccessDeniedError, ManifestError
 
 if TYPE_CHECKING:  # A hit in the cache needs `files_url`, but no HTTP client.
-    from aioresilient._sources.http.session import Page
+    from aioresilient._http.client import Page
 
 Ask = Callable[[str], Awaitable["Page"]]
 
@@ -22,11 +22,11 @@ _LINK = re.compile(r"<([^<>]*)>([^<]*)")
 _NEXT = re.compile(r"""\brel\s*=\s*["']?(?:[\w-]+ +)*next\b""", re.IGNORECASE)
 
 
-def files_url(endpoint: str, source: HubSource, commit: str) -> str:
+def files_url(endpoint: str, source: RepoLocation, commit: str) -> str:
     return f"{endpoint}/{source.url_path}/resolve/{commit}"
 
 
-async def commit_of(ask: Ask, endpoint: str, source: HubSource) -> str:
+async def commit_of(ask: Ask, endpoint: str, source: RepoLocation) -> str:
     if source.pinned:
         return source.revision
     url = f"{endpoint}/{source.api_path}/revision/{quote(source.revision, safe='')}"
@@ -37,7 +37,7 @@ async def commit_of(ask: Ask, endpoint: str, source: HubSource) -> str:
     return commit
 
 
-async def tree_of(ask: Ask, endpoint: str, source: HubSource, commit: str) -> Tree:
+async def tree_of(ask: Ask, endpoint: str, source: RepoLocation, commit: str) -> Tree:
     """Every file of the commit, or an error: never a part of them."""
     first = f"{endpoint}/{source.api_path}/tree/{commit}"
     url: str | None = f"{first}?recursive=true&expand=false"
@@ -73,7 +73,7 @@ def _json_of(page: "Page", url: str) -> object:
     )
 
 
-def _add_files(tree: Tree, items: object, endpoint: str, source: HubSource) -> None:
+def _add_files(tree: Tree, items: object, endpoint: str, source: RepoLocation) -> None:
     what = f"the listing of {source.repo} at {redact(endpoint):.200}"
     if not isinstance(items, list):
         raise ManifestError(f"{what} is not a list; check that the endpoint is a Hub")

@@ -10,13 +10,15 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 
-from aioresilient._plan.digest import Digest
-from aioresilient._plan.entry import Entry
-from aioresilient._plan.limits import MAX_FILES
-from aioresilient._plan.paths import STATE_FOLDER, check_path, printable
-from aioresilient._plan.urls import file_name
-from aioresilient._sources.base import Hiccup, Listing, Reply, SourceChanged, Span
-from aioresilient._tasks.threads import Workers
+from aioresilient._model.digest import Digest
+from aioresilient._model.entry import Entry
+from aioresilient._model.failures import SourceChangedError, TransientError
+from aioresilient._model.limits import MAX_FILES
+from aioresilient._model.paths import STATE_FOLDER, check_path, printable
+from aioresilient._model.ranges import ByteRange
+from aioresilient._model.urls import file_name
+from aioresilient._sources.base import Listing, Reply
+from aioresilient._tasks.threads import ThreadPool
 from aioresilient.errors import AccessDeniedError, ManifestError, NotFoundError
 
 Identity = tuple[int, int]
@@ -31,7 +33,7 @@ _SHA256_SNAPSHOT = re.compile(r"/snapshots/[0-9a-f]{64}(?:/|$)")
 
 
 async def list_local(
-    path: str, workers: Workers, on_page: Callable[[], None] = lambda: None
+    path: str, workers: ThreadPool, on_page: Callable[[], None] = lambda: None
 ) -> Listing:
     """List a file, or the regular files below a folder, through links."""
     root, single = await workers.run(_look_at, path)
@@ -163,16 +165,16 @@ class LocalReader:
 
     host = "local"
 
-    def __init__(self, path: str, workers: Workers, version: str | None = None) -> None:
+    def __init__(self, path: str, workers: ThreadPool, version: str | None = None) -> None:
         self.name = printable(path)
         self._version = version
         self._path = path
         self._workers = workers
 
-    async def open(self, span: Span | None) -> Reply:
+    async def open(self, span: ByteRange | None) -> Reply:
         return await self._workers.run(self._open, span, undo=_LocalReply.close)
 
-    def _open(self, span: Span | None) -> "_LocalReply":
+    def _open(self, span: ByteRange | None) -> "_LocalReply":
         with _translated(self._path):
             # Without O_NONBLOCK, opening a named pipe would wait for a writer.
             descriptor = os.open(os.path.expanduser(self._path), os.O_RDONLY | os.O_NONBLOCK)
@@ -180,7 +182,7 @@ class LocalReader:
             status = os.fstat(descriptor)
             _check_regular(status, self._path)
             if self._version not in (None, _version(status)):
-                raise SourceChanged(f"{self.name} has changed since it was listed")
+                raise SourceChangedError(f"{self.name} has changed since it was listed")
             os.set_blocking(descriptor, True)
         except BaseException:
             os.close(descriptor)
@@ -192,7 +194,12 @@ class _LocalReply:
     """Whoever is last closes the descriptor: `close`, or a read that was running at the time."""
 
     def __init__(
-        self, name: str, fd: int, status: os.stat_result, span: Span | None, workers: Workers
+        self,
+        name: str,
+        fd: int,
+        status: os.stat_result,
+        span: ByteRange | None,
+        workers: ThreadPool,
     ) -> None:
         self.offset, end = span or (0, status.st_size)
         self.size: int | None = status.st_size
@@ -215,13 +222,13 @@ class _LocalReply:
     def _read(self, buffer: memoryview, position: int) -> int:
         with self._state:
             if self._closed:
-                raise Hiccup(f"{self._name} was closed before it had been read")
+                raise TransientError(f"{self._name} was closed before it had been read")
             self._reads += 1
         try:
             with _translated(self._name):
                 count = os.preadv(self._fd, [buffer], position)
                 if _version(os.fstat(self._fd)) != self.version:
-                    raise SourceChanged(f"{self._name} changed while it was being read")
+                    raise SourceChangedError(f"{self._name} changed while it was being read")
         finally:
             with self._state:
                 self._reads -= 1
@@ -229,7 +236,7 @@ class _LocalReply:
             if last:
                 self._release()
         if not count:
-            raise Hiccup(f"{self._name} ended at byte {position:,} of {self.size:,}")
+            raise TransientError(f"{self._name} ended at byte {position:,} of {self.size:,}")
         return count
 
     def close(self) -> None:

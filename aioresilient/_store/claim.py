@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar, TypeVarTuple
 
-from aioresilient._plan.entry import Entry
+from aioresilient._model.entry import Entry
 from aioresilient._store.files import (
     NEW_FILE,
     Bytes,
@@ -21,10 +21,10 @@ from aioresilient._store.files import (
     write_at,
 )
 from aioresilient._store.journal import Checkpoint
-from aioresilient._store.layout import Content, Finding, Layout
-from aioresilient._store.leftovers import LOCK, Leftover, Owner, inspect, leftovers_among
+from aioresilient._store.layout import ContentId, FileState, Layout
+from aioresilient._store.leftovers import LOCK, Leftover, OwnerState, inspect, leftovers_among
 from aioresilient._store.lock import FileLock
-from aioresilient._store.partial import Partial
+from aioresilient._store.partial import PartialFile
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -35,7 +35,7 @@ _NOT_WRITABLE = (errno.EROFS, errno.EACCES, errno.EPERM)
 
 
 @dataclass(frozen=True, slots=True)
-class Rival:
+class LockHolder:
     """Another process that is at work on the file."""
 
     who: str
@@ -44,7 +44,7 @@ class Rival:
     """None if it keeps no journal, so that only its progress can tell."""
 
 
-class Contested(Exception):
+class ClaimConflictError(Exception):
     """Another process began the file at the same moment, which the locks did not prevent."""
 
 
@@ -52,14 +52,14 @@ class Claim:
     def __init__(
         self, layout: Layout, entry: Entry, *, fresh: bool = False, yielding: bool = False
     ) -> None:
-        """A `yielding` claim raises `Contested` rather than fetch a file beside another."""
+        """A `yielding` claim raises `ClaimConflictError` rather than fetch beside another."""
         self.layout = layout
         self.entry = entry
         self.key = layout.key(entry)
         self.small = entry.size is not None and entry.size <= SMALL
         self.present = False
         self.leftovers: list[Leftover] = []
-        self.known: Content | None = None
+        self.known: ContentId | None = None
         self.released = False
         self._fresh = fresh
         self._yielding = yielding
@@ -69,12 +69,12 @@ class Claim:
         self._locks = [layout.lock(entry)]
         self._changing = threading.Lock()
 
-    def attempt(self) -> Rival | None:
+    def attempt(self) -> LockHolder | None:
         """Take the lock and look again. None if the file is `present`, or ours to fetch."""
         locked = self.try_lock()
         return self.look(locked, [] if self.small else names_in(self.layout.state))
 
-    def look(self, locked: bool, names: list[str]) -> Rival | None:
+    def look(self, locked: bool, names: list[str]) -> LockHolder | None:
         """The second half of `attempt`. `names` are those in the state folder, since the first."""
         if self.layout.settle(self.entry):
             self.present = True
@@ -83,7 +83,7 @@ class Claim:
         self.leftovers = [] if self.small else self._leftovers_among(names)
         for other in self.leftovers:
             if self._must_wait_for(other):
-                return Rival(other.who, other.checkpoint.total, alive=True)
+                return LockHolder(other.who, other.checkpoint.total, alive=True)
         if not locked:
             return self._rival()
         if self._fresh:
@@ -119,19 +119,21 @@ class Claim:
         prefix = f"{self.key}."
         return leftovers_among(self.layout.state, [n for n in names if n.startswith(prefix)])
 
-    def _rival(self) -> Rival:
+    def _rival(self) -> LockHolder:
         if self.small:  # Hundreds may be waiting, each for a moment.
-            return Rival("another process", None, alive=None)
+            return LockHolder("another process", None, alive=None)
         done = self.layout.foreign_progress(self.entry)
-        frozen = [each for each in self.leftovers if each.header and each.owner is not Owner.GONE]
+        frozen = [
+            each for each in self.leftovers if each.header and each.owner is not OwnerState.GONE
+        ]
         if frozen and done is None and not self._insisted:
-            return Rival(frozen[0].who, frozen[0].checkpoint.total, alive=False)
-        return Rival(self.holder(), done, alive=None)
+            return LockHolder(frozen[0].who, frozen[0].checkpoint.total, alive=False)
+        return LockHolder(self.holder(), done, alive=None)
 
     def holder(self) -> str:
         return self._locks[-1].holder()
 
-    def resume(self, identity: str) -> Partial | None:
+    def resume(self, identity: str) -> PartialFile | None:
         """Take over the best leftover of these bytes, if there is one, and remove the others."""
         usable = [other for other in self.leftovers if self._can_resume(other, identity)]
         if not usable:
@@ -156,7 +158,7 @@ class Claim:
         checkable = entry.digest is not None or saved.version is not None
         return checkable and entry.size in (None, saved.size)
 
-    def begin(self, content: Content, size: int | None) -> Partial:
+    def begin(self, content: ContentId, size: int | None) -> PartialFile:
         """Start from nothing. Leftovers go only now, since another place might have used them."""
         partial = self._new_partial(content.identity)
         try:
@@ -167,13 +169,13 @@ class Claim:
             raise
         return partial
 
-    def _new_partial(self, identity: str) -> Partial:
+    def _new_partial(self, identity: str) -> PartialFile:
         """Of two that write their journals and then look, at least one sees the other's."""
-        partial = Partial(self.layout.state, self.key, identity)
+        partial = PartialFile(self.layout.state, self.key, identity)
         self._overruled.add(partial.stem)
         try:
             if self._yielding and self._is_contested():
-                raise Contested
+                raise ClaimConflictError
         except BaseException:
             partial.discard()
             raise
@@ -182,24 +184,24 @@ class Claim:
     def _is_contested(self) -> bool:
         others = self._leftovers_among(names_in(self.layout.state))
         return any(map(self._must_wait_for, others)) or (
-            self.layout.look(self.entry) is Finding.PRESENT
+            self.layout.look(self.entry) is FileState.PRESENT
         )
 
     def _must_wait_for(self, other: Leftover) -> bool:
-        return other.owner is Owner.ALIVE and other.stem not in self._overruled
+        return other.owner is OwnerState.ALIVE and other.stem not in self._overruled
 
     def _drop_leftovers(self) -> None:
         while self.leftovers:
-            if (other := self.leftovers.pop()).owner is not Owner.NEW:
+            if (other := self.leftovers.pop()).owner is not OwnerState.NEW:
                 other.remove()
 
-    def set_aside(self, partial: Partial, checkpoint: Checkpoint) -> None:
+    def set_aside(self, partial: PartialFile, checkpoint: Checkpoint) -> None:
         """Keep it for a later call, or for this one's next place."""
         partial.release(checkpoint)
         with contextlib.suppress(OSError):
             self.leftovers.append(inspect(partial.stem))
 
-    def publish(self, partial: Partial, content: Content) -> None:
+    def publish(self, partial: PartialFile, content: ContentId) -> None:
         self.layout.publish(self.entry, partial.path, content)
         partial.discard()
         self.release()
@@ -211,12 +213,12 @@ class Claim:
                 lock.release()
 
 
-def attempt_all(claims: list[Claim]) -> Sequence[Rival | Exception | None]:
+def attempt_all(claims: list[Claim]) -> Sequence[LockHolder | Exception | None]:
     """`attempt` each, with one listing of a state folder for all of them."""
     locks = [_or_error(claim.try_lock) for claim in claims]
     partials_in = functools.cache(lambda state: [n for n in names_in(state) if LOCK not in n])
 
-    def look(claim: Claim, locked: bool) -> Rival | None:
+    def look(claim: Claim, locked: bool) -> LockHolder | None:
         return claim.look(locked, [] if claim.small else partials_in(claim.layout.state))
 
     return [
@@ -232,7 +234,7 @@ def _or_error(function: Callable[[*Args], T], *args: *Args) -> T | OSError:
         return error
 
 
-SmallFile = tuple[Claim, Bytes, Content]
+SmallFile = tuple[Claim, Bytes, ContentId]
 
 
 def publish_all(files: list[SmallFile]) -> Sequence[Exception | None]:

@@ -6,12 +6,12 @@ import os
 import time
 from dataclasses import dataclass
 
-from aioresilient._plan.paths import STATE_FOLDER
+from aioresilient._model.paths import STATE_FOLDER
 from aioresilient._store.files import TEMPORARY, names_in, remove, remove_tree
 from aioresilient._store.leftovers import (
     JOURNAL,
     QUIET_AFTER,
-    Owner,
+    OwnerState,
     drop_free_locks,
     leftovers_among,
 )
@@ -51,7 +51,7 @@ def _clean_state(state: str, cleaned: Cleaned) -> bool:
     names, in_use = names_in(state), False
     for leftover in leftovers_among(state, names):
         young = _age(leftover.stem + JOURNAL) < QUIET_AFTER
-        if leftover.in_use or (leftover.owner is Owner.NEW and young):
+        if leftover.in_use or (leftover.owner is OwnerState.NEW and young):
             cleaned.live += 1
             in_use = True
         else:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from aioresilient._plan.digest import Digest, Hasher
+from aioresilient._model.digest import Digest, Hasher
 from aioresilient._tasks.threads import stop_if_cancelled
 
 NEW_FILE = os.O_RDWR | os.O_CREAT | os.O_EXCL

@@ -4,14 +4,14 @@ import contextlib
 import os
 from collections.abc import Sequence
 
-from aioresilient._plan.entry import Entry
-from aioresilient._plan.paths import STATE_FOLDER
-from aioresilient._plan.pin import Pin
-from aioresilient._plan.source import HubSource
+from aioresilient._model.entry import Entry
+from aioresilient._model.location import RepoLocation
+from aioresilient._model.paths import STATE_FOLDER
+from aioresilient._model.pin import Pin
 from aioresilient._store.files import in_folder, status_of
 from aioresilient._store.layout import (
-    Content,
-    Finding,
+    ContentId,
+    FileState,
     Layout,
     could_be,
     identity_of,
@@ -19,17 +19,17 @@ from aioresilient._store.layout import (
 )
 from aioresilient._store.leftovers import LOCK
 from aioresilient._store.lock import FileLock
-from aioresilient._store.notes import Notes
 from aioresilient._store.records import Records
+from aioresilient._store.repo_metadata import RepoMetadata
 
 _WORTH_A_RECORD = 4 << 20
 """A smaller file that has a digest is simply hashed again."""
 
 
-def notes_in(root: str, source: HubSource) -> Notes:
+def repo_metadata_in(root: str, source: RepoLocation) -> RepoMetadata:
     """What a folder remembers of the repository that it holds, for when the Hub cannot be asked."""
     state = os.path.join(root, STATE_FOLDER)
-    return Notes(os.path.join(state, source.folder), source, staging=state)
+    return RepoMetadata(os.path.join(state, source.folder), source, staging=state)
 
 
 class Folder(Layout):
@@ -43,25 +43,25 @@ class Folder(Layout):
         self.records.catch_up()
         self._pin = pin
         self._lock_beside = lock_beside
-        self._hashed: dict[str, tuple[os.stat_result, Content]] = {}
+        self._hashed: dict[str, tuple[os.stat_result, ContentId]] = {}
 
-    def look(self, entry: Entry) -> Finding:
+    def look(self, entry: Entry) -> FileState:
         path = f"{self.root}/{entry.path}"
         status = status_of(path)
         if status is None:
-            return Finding.MISSING
+            return FileState.MISSING
         right = could_be(status, entry) and (
             self._has_digest(entry, path, status)
             if entry.digest
             else path in entry.urls or self._is_current(entry, status)
         )
-        return Finding.PRESENT if right else Finding.WRONG
+        return FileState.PRESENT if right else FileState.WRONG
 
     def _has_digest(self, entry: Entry, path: str, status: os.stat_result) -> bool:
         assert entry.digest is not None
         if status.st_size < _WORTH_A_RECORD:
             return self._hashes_right(path, status, entry.digest)
-        content = Content(str(entry.digest))
+        content = ContentId(str(entry.digest))
         record = self.records.of(entry.path, status)
         recorded = record is not None and record.content == content
         if recorded and not self.distrust:
@@ -77,11 +77,11 @@ class Folder(Layout):
         if record is None:
             return False
         if entry.version is not None:
-            return record.content == Content(identity_of(None, entry.urls[0]), entry.version)
+            return record.content == ContentId(identity_of(None, entry.urls[0]), entry.version)
         places = (identity_of(None, url) for url in entry.urls)
         return record.recent and record.content.identity in places
 
-    def known_version(self, entry: Entry) -> Content | None:
+    def known_version(self, entry: Entry) -> ContentId | None:
         status = status_of(f"{self.root}/{entry.path}")
         record = status and could_be(status, entry) and self.records.of(entry.path, status)
         return record.content if record and record.content.version else None
@@ -97,7 +97,7 @@ class Folder(Layout):
             return FileLock(f"{self.root}/{entry.path}.lock")
         return FileLock(f"{self.state}/{self.key(entry)}{LOCK}", private=True)
 
-    def publish(self, entry: Entry, path: str, content: Content) -> None:
+    def publish(self, entry: Entry, path: str, content: ContentId) -> None:
         if entry.digest is None or (entry.size or os.stat(path).st_size) >= _WORTH_A_RECORD:
             self.records.add(entry.path, os.stat(path), content)
         final = f"{self.root}/{entry.path}"
@@ -110,7 +110,7 @@ class Folder(Layout):
                 self.records.add(path, status, content)
             self.records.compact()
             if (pin := self._pin) and pin.tree is not None:
-                notes = notes_in(self.root, pin.source)
+                notes = repo_metadata_in(self.root, pin.source)
                 notes.keep_tree(pin.commit, pin.tree, known_absent=pin.listed)
                 notes.keep_ref(pin.commit)
         return True

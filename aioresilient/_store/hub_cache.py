@@ -5,9 +5,9 @@ import errno
 import os
 from collections.abc import Sequence
 
-from aioresilient._plan.entry import Entry
-from aioresilient._plan.paths import STATE_FOLDER
-from aioresilient._plan.pin import Pin
+from aioresilient._model.entry import Entry
+from aioresilient._model.paths import STATE_FOLDER
+from aioresilient._model.pin import Pin
 from aioresilient._store.files import (
     copy_synced,
     in_folder,
@@ -17,9 +17,9 @@ from aioresilient._store.files import (
     temporary_in,
     write_atomically,
 )
-from aioresilient._store.layout import Content, Finding, Layout, could_be
+from aioresilient._store.layout import ContentId, FileState, Layout, could_be
 from aioresilient._store.lock import FileLock
-from aioresilient._store.notes import Notes
+from aioresilient._store.repo_metadata import RepoMetadata
 
 _NO_SYMLINKS = frozenset({errno.EPERM, errno.ENOSYS, errno.EOPNOTSUPP, errno.EINVAL, errno.EACCES})
 _CACHE_TAG = b"Signature: 8a477f597d28d172789f06886806bc55\n# Backups may skip this cache.\n"
@@ -36,22 +36,22 @@ class HubCache(Layout):
         self._opened = False
         self.root = os.path.join(self._repo, "snapshots", pin.commit)
         self.state = os.path.join(self._repo, STATE_FOLDER)
-        self._notes = Notes(self._repo, pin.source, staging=self.state)
+        self._notes = RepoMetadata(self._repo, pin.source, staging=self.state)
 
-    def look(self, entry: Entry) -> Finding:
+    def look(self, entry: Entry) -> FileState:
         return self._judge(f"{self.root}/{entry.path}", entry)
 
-    def _judge(self, path: str, entry: Entry) -> Finding:
+    def _judge(self, path: str, entry: Entry) -> FileState:
         status = status_of(path)
         if status is None:
-            return Finding.MISSING
+            return FileState.MISSING
         right = could_be(status, entry) and (
             not self.distrust or not entry.digest or self._hashes_right(path, status, entry.digest)
         )
-        return Finding.PRESENT if right else Finding.WRONG
+        return FileState.PRESENT if right else FileState.WRONG
 
     def needs_bytes(self, entry: Entry) -> bool:
-        return self._judge(self._blob(entry), entry) is not Finding.PRESENT
+        return self._judge(self._blob(entry), entry) is not FileState.PRESENT
 
     def open(self) -> None:
         for folder in (os.path.join(self._repo, "blobs"), os.path.dirname(self.root)):
@@ -95,7 +95,7 @@ class HubCache(Layout):
         statuses = filter(None, (status_of(os.path.join(blobs, name)) for name in names))
         return max((min(s.st_size, s.st_blocks * 512) for s in statuses), default=None)
 
-    def publish(self, entry: Entry, path: str, content: Content) -> None:
+    def publish(self, entry: Entry, path: str, content: ContentId) -> None:
         if not self._symlinks:
             self._move_in(path, entry)
             return

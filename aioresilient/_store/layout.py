@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from aioresilient._plan.digest import Digest
-from aioresilient._plan.entry import Entry
-from aioresilient._plan.urls import without_secrets
+from aioresilient._model.digest import Digest
+from aioresilient._model.entry import Entry
+from aioresilient._model.urls import without_secrets
 from aioresilient._store.files import (
     TEMPORARY,
     matches,
@@ -35,7 +35,7 @@ from aioresilient._store.volume import free_bytes, no_room
 _PASSING = (DATA, JOURNAL, LOCK, TEMPORARY)
 
 
-class Finding(Enum):
+class FileState(Enum):
     PRESENT = auto()
     MISSING = auto()
     WRONG = auto()
@@ -43,7 +43,7 @@ class Finding(Enum):
 
 
 @dataclass(frozen=True, slots=True)
-class Content:
+class ContentId:
     """What a file's bytes are."""
 
     identity: str
@@ -74,7 +74,7 @@ class Layout(ABC):
         self._refuted: set[tuple[object, ...]] = set()
 
     @abstractmethod
-    def look(self, entry: Entry) -> Finding:
+    def look(self, entry: Entry) -> FileState:
         """Judge what is there, and write nothing."""
 
     def is_bare(self) -> bool:
@@ -85,7 +85,7 @@ class Layout(ABC):
         except OSError as error:
             return isinstance(error, FileNotFoundError)
 
-    def known_version(self, entry: Entry) -> Content | None:
+    def known_version(self, entry: Entry) -> ContentId | None:
         """What the file that is there came from, so that its source can be asked if that holds."""
         return None
 
@@ -109,14 +109,14 @@ class Layout(ABC):
 
     def settle(self, entry: Entry) -> bool:
         """Look again, and put the file in place if that takes no fetch."""
-        return self.look(entry) is Finding.PRESENT
+        return self.look(entry) is FileState.PRESENT
 
     def foreign_progress(self, entry: Entry) -> int | None:
         """The bytes that another program has fetched of it so far, if one is at work."""
         return None
 
     @abstractmethod
-    def publish(self, entry: Entry, path: str, content: Content) -> None:
+    def publish(self, entry: Entry, path: str, content: ContentId) -> None:
         """Rename the verified and synced file at `path` into place."""
 
     def locations(self, entry: Entry) -> tuple[str, ...]:
@@ -145,7 +145,7 @@ class Layout(ABC):
         sizes = {
             self.key(entry): entry.size or 0
             for entry in entries
-            if self.look(entry) is not Finding.PRESENT and self.needs_bytes(entry)
+            if self.look(entry) is not FileState.PRESENT and self.needs_bytes(entry)
         }
         needed = sum(max(0, size - held.get(key, 0)) for key, size in sizes.items())
         if needed > free:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from aioresilient._plan.paths import printable
+from aioresilient._model.paths import printable
 from aioresilient._store.files import names_in, remove, status_of
 from aioresilient._store.journal import MAX_BYTES, Checkpoint, Header, parse_journal
 from aioresilient._store.lock import FileLock, close_locked, try_flock
@@ -20,7 +20,7 @@ QUIET_AFTER = 10.0
 """Seconds without a touch, after which an owner is no longer waited for."""
 
 
-class Owner(Enum):
+class OwnerState(Enum):
     NEW = auto()
     """It has no header and no data: it is only just beginning, or it died then."""
     ALIVE = auto()
@@ -35,7 +35,7 @@ class Owner(Enum):
 @dataclass(frozen=True, slots=True)
 class Leftover:
     stem: str
-    owner: Owner
+    owner: OwnerState
     header: Header | None = None
     checkpoint: Checkpoint = Checkpoint()  # noqa: RUF009 - it is immutable
 
@@ -45,7 +45,7 @@ class Leftover:
 
     @property
     def in_use(self) -> bool:
-        return self.owner in (Owner.ALIVE, Owner.FROZEN)
+        return self.owner in (OwnerState.ALIVE, OwnerState.FROZEN)
 
     @property
     def who(self) -> str:
@@ -84,14 +84,16 @@ def is_in_use(folder: str) -> bool:
 
 def inspect(stem: str) -> Leftover:
     # Data is made after the header. So if it is there before the header is missed, that was lost.
-    headless = Owner.QUIET if status_of(stem + DATA) else Owner.NEW
+    headless = OwnerState.QUIET if status_of(stem + DATA) else OwnerState.NEW
     try:
         journal = os.open(stem + JOURNAL, os.O_RDONLY)
     except FileNotFoundError:
-        return Leftover(stem, Owner.GONE)
+        return Leftover(stem, OwnerState.GONE)
     except PermissionError:  # A teammate's, under a strict umask.
         status = status_of(stem + JOURNAL)
-        return Leftover(stem, Owner.ALIVE if status and _is_recent(status, stem) else Owner.QUIET)
+        return Leftover(
+            stem, OwnerState.ALIVE if status and _is_recent(status, stem) else OwnerState.QUIET
+        )
     try:
         # An owner locks its journal before the first write, and must not find us in its way.
         if not os.fstat(journal).st_size:
@@ -109,16 +111,16 @@ def inspect(stem: str) -> Leftover:
 
 def _owner(
     journal: int, stem: str, free: bool | None, header: Header | None, checkpoint: Checkpoint
-) -> Owner:
+) -> OwnerState:
     if checkpoint.released:
-        return Owner.GONE
+        return OwnerState.GONE
     if header is not None and header.locked and free:
         same_kernel = bool(header.kernel) and header.kernel == kernel_id()
         if same_kernel or is_on_this_machine(journal):
-            return Owner.GONE
+            return OwnerState.GONE
     if _is_recent(os.fstat(journal), stem):
-        return Owner.ALIVE
-    return Owner.FROZEN if free is False else Owner.QUIET
+        return OwnerState.ALIVE
+    return OwnerState.FROZEN if free is False else OwnerState.QUIET
 
 
 def _is_recent(journal: os.stat_result, stem: str) -> bool:

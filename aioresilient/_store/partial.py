@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from aioresilient._plan.digest import Hasher
+from aioresilient._model.digest import Hasher
 from aioresilient._store.files import (
     NEW_FILE,
     Bytes,
@@ -22,14 +22,14 @@ from aioresilient._store.files import (
     write_at,
 )
 from aioresilient._store.journal import Checkpoint, Header, checkpoint_line, header_line
-from aioresilient._store.leftovers import DATA, JOURNAL, Leftover, Owner
+from aioresilient._store.leftovers import DATA, JOURNAL, Leftover, OwnerState
 from aioresilient._store.lock import close_locked, try_flock
 from aioresilient._store.volume import check_room, kernel_id, preallocate
 
 _COMPACT_AT = 256 * 1024
 
 
-class Partial:
+class PartialFile:
     """Every method blocks, and any thread may call it."""
 
     def __init__(self, folder: str, key: str, identity: str) -> None:
@@ -81,7 +81,7 @@ class Partial:
     def take_over(self, leftover: Leftover, *, shown: str) -> None:
         """Go on from another's work: in place if it can write no more, and else in a copy."""
         saved = replace(leftover.checkpoint, released=False)
-        gone = leftover.owner is Owner.GONE and (self.locked or leftover.checkpoint.released)
+        gone = leftover.owner is OwnerState.GONE and (self.locked or leftover.checkpoint.released)
         if gone and os.access(leftover.data_path, os.W_OK):
             self.note(saved)  # First, so that at any crash some journal describes the data.
             os.rename(leftover.data_path, self.path)

@@ -12,7 +12,7 @@ import threading
 from typing import NamedTuple
 
 from aioresilient._store.files import open_in_folder, status_of, write_atomically
-from aioresilient._store.layout import Content
+from aioresilient._store.layout import ContentId
 
 FILE_NAME = "records"
 _FORMAT = 1
@@ -21,7 +21,7 @@ _FORMAT = 1
 class Record(NamedTuple):
     size: int
     modified: int
-    content: Content
+    content: ContentId
     recent: bool = False
     """It was written after we first looked."""
 
@@ -69,11 +69,11 @@ class Records:
     def _take(self, fields: object, recent: bool) -> None:
         match fields:
             case [1, str(path), int(size), int(modified), str(identity), str() | None as version]:
-                record = Record(size, modified, Content(identity, version), recent)
+                record = Record(size, modified, ContentId(identity, version), recent)
                 if self._records.get(path, ())[:3] != record[:3]:
                     self._records[path] = record
 
-    def add(self, path: str, status: os.stat_result, content: Content) -> None:
+    def add(self, path: str, status: os.stat_result, content: ContentId) -> None:
         line = _line(path, Record(status.st_size, status.st_mtime_ns, content))
         flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
         with contextlib.suppress(PermissionError):  # A teammate made it, under a strict umask.

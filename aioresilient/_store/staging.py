@@ -10,9 +10,9 @@ import os
 import time
 from collections.abc import Sequence
 
-from aioresilient._plan.entry import Entry
-from aioresilient._plan.paths import STATE_FOLDER
-from aioresilient._plan.pin import Pin
+from aioresilient._model.entry import Entry
+from aioresilient._model.paths import STATE_FOLDER
+from aioresilient._model.pin import Pin
 from aioresilient._store.files import (
     in_folder,
     names_in,
@@ -22,7 +22,7 @@ from aioresilient._store.files import (
     temporary_in,
 )
 from aioresilient._store.folder import Folder
-from aioresilient._store.layout import Content, Finding, Layout, identity_of, short_hash
+from aioresilient._store.layout import ContentId, FileState, Layout, identity_of, short_hash
 from aioresilient._store.leftovers import is_in_use, leftovers_among
 from aioresilient._store.lock import FileLock
 from aioresilient._store.records import FILE_NAME
@@ -57,18 +57,18 @@ class StagedFolder(Layout):
         self.root = root
         self.state = self._area.state
 
-    def look(self, entry: Entry) -> Finding:
+    def look(self, entry: Entry) -> FileState:
         # In this order, a file that moves from one to the other meanwhile is still found.
-        if self._area.look(entry) is Finding.PRESENT:
+        if self._area.look(entry) is FileState.PRESENT:
             self._ready.add(entry.path)
-            return Finding.PRESENT
+            return FileState.PRESENT
         self._ready.discard(entry.path)
         return self._final.look(entry)
 
     def is_bare(self) -> bool:
         return self._area.is_bare() and self._final.is_bare()
 
-    def known_version(self, entry: Entry) -> Content | None:
+    def known_version(self, entry: Entry) -> ContentId | None:
         if content := self._area.known_version(entry):
             self._ready.add(entry.path)  # Either its source confirms it, or it is replaced.
             return content
@@ -87,7 +87,7 @@ class StagedFolder(Layout):
     def lock(self, entry: Entry) -> FileLock:
         return self._area.lock(entry)
 
-    def publish(self, entry: Entry, path: str, content: Content) -> None:
+    def publish(self, entry: Entry, path: str, content: ContentId) -> None:
         self._area.publish(entry, path, content)
         self._ready.add(entry.path)
 
@@ -109,7 +109,7 @@ class StagedFolder(Layout):
         """Another process may have moved a staged file in, or dropped it for another version."""
         if renamed or entry.digest is None or entry.path not in self._ready:
             return os.path.exists(f"{self.root}/{entry.path}")
-        return self._final.look(entry) is Finding.PRESENT
+        return self._final.look(entry) is FileState.PRESENT
 
     def _appear(self, entries: Sequence[Entry]) -> bool:
         """Say whether it was we who put the folder in place."""
@@ -185,7 +185,7 @@ class StagedFolder(Layout):
                 remove(path)
                 continue
             record = self._area.records.of(entry.path, status)
-            content = record.content if record else Content(identity_of(entry.digest, ""))
+            content = record.content if record else ContentId(identity_of(entry.digest, ""))
             with contextlib.suppress(FileNotFoundError):  # Another process has moved it.
                 self._final.publish(entry, path, content)
 

@@ -5,7 +5,7 @@ import errno
 import functools
 import os
 
-from aioresilient._plan.paths import printable
+from aioresilient._model.paths import printable
 from aioresilient.errors import DiskError
 
 _ALLOCATING = frozenset({"btrfs", "ext4", "f2fs", "overlay", "xfs"})

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
-from aioresilient._tasks.threads import Workers, outwait, shielded
+from aioresilient._tasks.threads import ThreadPool, outwait, shielded
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -24,7 +24,7 @@ class Batcher(Generic[Item, Result]):
     """
 
     def __init__(
-        self, workers: Workers, function: Callable[[list[Item]], Sequence[Result | Exception]]
+        self, workers: ThreadPool, function: Callable[[list[Item]], Sequence[Result | Exception]]
     ) -> None:
         self._workers = workers
         self._function = function
@@ -35,7 +35,7 @@ class Batcher(Generic[Item, Result]):
         self._departure: asyncio.Handle | None = None
 
     async def run(self, item: Item) -> Result:
-        """Like `Workers.run`, a cancel takes effect once the item is out of the thread's hands."""
+        """As in `ThreadPool.run`, a cancel takes effect once the thread is done with the item."""
         outcome: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
         self._waiting[outcome] = None
         self._unclaimed[outcome] = (item,)

@@ -1,7 +1,7 @@
 """The private I/O loop: one thread per process, started on first use and again after a fork.
 
-Work is cancelled once at most, however often its caller is, so its clean-up is never cut short. The
-caller waits for that clean-up.
+A task is cancelled once at most, however often its caller is, so its clean-up is never cut short.
+The caller waits for that clean-up.
 """
 
 import asyncio
@@ -29,7 +29,7 @@ class _Home:
         self.starting = threading.Lock()
         self.loop: asyncio.AbstractEventLoop | None = None
         self.thread: threading.Thread | None = None
-        self.running: set[Work[Any]] = set()
+        self.running: set[LoopTask[Any]] = set()
 
     def start(self) -> asyncio.AbstractEventLoop:
         with self.starting:
@@ -75,7 +75,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: _homes.append(_Home()))
 
 
-class Work(Generic[T]):
+class LoopTask(Generic[T]):
     """A coroutine on the I/O loop, with the caller's context variables. Any thread may use it."""
 
     def __init__(self, factory: Callable[[], Awaitable[T]]) -> None:
@@ -167,8 +167,8 @@ class Work(Generic[T]):
 
 
 async def run_on_engine(factory: Callable[[], Awaitable[T]]) -> T:
-    return await Work(factory).owned()
+    return await LoopTask(factory).owned()
 
 
 def run_blocking(factory: Callable[[], Awaitable[T]]) -> T:
-    return Work(factory).owned_blocking()
+    return LoopTask(factory).owned_blocking()

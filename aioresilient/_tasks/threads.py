@@ -31,7 +31,7 @@ def stop_if_cancelled() -> None:
         raise asyncio.CancelledError
 
 
-class Call(Generic[T]):
+class ThreadCall(Generic[T]):
     """A blocking call that has been handed to a thread."""
 
     __slots__ = ("_args", "_context", "_function", "_ticket", "future", "wanted")
@@ -69,7 +69,7 @@ class Call(Generic[T]):
         self.future.exception()  # A cancelled caller never reads it, which asyncio would log.
 
 
-class Workers:
+class ThreadPool:
     """Up to `limit` daemon threads, started on demand, that leave when idle."""
 
     def __init__(self, name: str, limit: int) -> None:
@@ -79,16 +79,16 @@ class Workers:
 
     def _reset(self) -> None:
         self._pid = os.getpid()
-        self._calls: deque[Call[Any]] = deque()
+        self._calls: deque[ThreadCall[Any]] = deque()
         self._changed = threading.Condition(threading.Lock())
         self._threads = 0
         self._idle = 0
 
-    def start(self, function: Callable[[*Args], T], *args: *Args) -> Call[T]:
+    def start(self, function: Callable[[*Args], T], *args: *Args) -> ThreadCall[T]:
         """Queue a call. Await its future only through `asyncio.wait`, which does not cancel it."""
         if self._pid != os.getpid():
             self._reset()
-        call = Call(function, args)
+        call = ThreadCall(function, args)
         with self._changed:
             self._calls.append(call)
             self._changed.notify()

@@ -11,10 +11,10 @@ import string
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 
-from aioresilient._plan.urls import BUCKET_SCHEMES, is_local, origin_of, redact, scheme_of
+from aioresilient._model.failures import TransientError
+from aioresilient._model.urls import BUCKET_SCHEMES, is_local, origin_of, redact, scheme_of
 from aioresilient._retry.backoff import Backoff
 from aioresilient._retry.policy import Retry
-from aioresilient._sources.base import Hiccup
 from aioresilient._sources.bucket import Buckets
 from aioresilient._sources.bucket_store import translated
 from aioresilient._store.files import unique_id, write_atomically
@@ -30,7 +30,7 @@ logger = logging.getLogger("aioresilient.wandb")
 _FILE_NAME = "wandb_id.txt"
 _LONGEST_FILE = 1024
 _BUCKET_POLICY = Retry(
-    on=Hiccup, attempts=None, timeout=120, attempt_timeout=20, backoff=Backoff(maximum=10)
+    on=TransientError, attempts=None, timeout=120, attempt_timeout=20, backoff=Backoff(maximum=10)
 )
 
 
@@ -142,7 +142,7 @@ class _Prefix:
     async def _retried(self, step: Callable[[], Awaitable[T]]) -> T:
         try:
             return await _BUCKET_POLICY.call(step)
-        except (Hiccup, TimeoutError) as error:
+        except (TransientError, TimeoutError) as error:
             raise UnavailableError(
                 f"gave up on {self.name} ({error}); check the network and the endpoint"
             ) from error
@@ -172,5 +172,5 @@ class _Prefix:
                 if type(error).__name__ not in ("AlreadyExistsError", "PreconditionError"):
                     raise
         if (run_id := await self._read()) is None:
-            raise Hiccup(f"{self.name} is being written by another process")
+            raise TransientError(f"{self.name} is being written by another process")
         return run_id

@@ -15,7 +15,7 @@ from aioresilient._retry.backoff import Backoff
 from aioresilient._retry.chain import chain
 from aioresilient._retry.policy import Retry
 from aioresilient._retry.report import RetryEvent
-from aioresilient._tasks.threads import Workers
+from aioresilient._tasks.threads import ThreadPool
 from aioresilient.integrations._turns import Turn
 
 __all__ = [
@@ -29,7 +29,7 @@ _T = TypeVar("_T")
 _T_co = TypeVar("_T_co", covariant=True)
 
 _logger = logging.getLogger("aioresilient.transformers")
-_threads = Workers("transformers", limit=32)
+_threads = ThreadPool("transformers", limit=32)
 
 _POLL = 0.05
 _LONGEST_DELAY = 600.0

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from aioresilient._tasks.loop import run_blocking
-from aioresilient._tasks.threads import Workers
+from aioresilient._tasks.threads import ThreadPool
 from aioresilient.integrations._cosmos import cosmos_arguments
 from aioresilient.integrations._plain import plain_config
 from aioresilient.integrations._rank import is_rank_zero
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 __all__ = ["get_or_create_run_id", "get_or_create_run_id_sync", "init_wandb", "init_wandb_async"]
 
-_threads = Workers("wandb", limit=4)
+_threads = ThreadPool("wandb", limit=4)
 
 
 async def get_or_create_run_id(

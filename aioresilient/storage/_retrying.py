@@ -19,7 +19,7 @@ from aioresilient._retry.errnos import FATAL_ERRNOS, TRANSIENT_ERRNOS, errnos_of
 from aioresilient._retry.policy import Retry
 from aioresilient._retry.report import RetryEvent
 from aioresilient._retry.run import Run
-from aioresilient._tasks.threads import Workers
+from aioresilient._tasks.threads import ThreadPool
 from aioresilient.storage import _settings
 from aioresilient.storage._settings import logger
 
@@ -27,7 +27,7 @@ T = TypeVar("T")
 StrPath = str | os.PathLike[str]
 OnRetry = Callable[[Exception, int], object]
 
-threads = Workers("storage", limit=32)
+threads = ThreadPool("storage", limit=32)
 
 _SHORTEST_SLEEP = 0.01  # With no limit on attempts, a sleep of 0 would hammer a sick server.
 _LOG_EVERY = 5

@@ -16,10 +16,10 @@ import uvloop
 
 @contextlib.asynccontextmanager
 async def aioresilient(url, size, connections):
+    from aioresilient._http.client import HttpClient
     from aioresilient._sources.http.reader import HttpReader
-    from aioresilient._sources.http.session import Session
 
-    session = Session(max_idle=connections)
+    session = HttpClient(max_idle=connections)
     buffers = [memoryview(bytearray(512 << 10)) for _ in range(connections)]
 
     async def read(start, stop):

@@ -13,9 +13,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aioresilient._plan import chunks
-from aioresilient._plan.exchange import NEWS_INTERVAL, Exchange
-from aioresilient._plan.spread import Spread, report_interval
+from aioresilient._cluster import chunks
+from aioresilient._cluster.exchange import NEWS_INTERVAL, Exchange
+from aioresilient._cluster.spread import Spread, report_interval
 
 STEP = 0.0125
 ORIGIN = "origin"

@@ -86,7 +86,7 @@ def test_a_signal_ends_the_command_though_a_write_hangs(server, tmp_path):
 def test_a_signal_ends_a_wait_for_standard_input():
     environment = {"PYTHONPROFILEIMPORTTIME": 1}
     with start_cli("get", "--manifest", "-", env=environment) as child:
-        assert any(line.endswith(" aioresilient._cli.order\n") for line in child.stderr)
+        assert any(line.endswith(" aioresilient._cli.invocation\n") for line in child.stderr)
         child.send_signal(signal.SIGINT)
         assert child.wait(30) == 130
         assert "Traceback" not in child.stderr.read()

@@ -8,8 +8,8 @@ from dataclasses import replace
 import pytest
 from rich.cells import cell_len
 
-from aioresilient._display.terminal import TerminalDisplay
-from aioresilient._plan.progress import FileProgress, Progress
+from aioresilient._progress.snapshot import FileProgress, Progress
+from aioresilient._progress.terminal import TerminalDisplay
 from tests.support.data import MiB, blob
 from tests.support.processes import start_cli
 

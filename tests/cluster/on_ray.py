@@ -233,7 +233,7 @@ async def test_a_node_that_is_fetching_by_itself_is_not_waited_for(cluster, hub,
 
 
 def test_servers_that_list_nothing_are_read_once_too(cluster, make_server, to, monkeypatch):
-    monkeypatch.setattr("aioresilient._plan.chunks._LARGE_FILES_IN_ROUND", 1)
+    monkeypatch.setattr("aioresilient._cluster.chunks._LARGE_FILES_IN_ROUND", 1)
     files = {"parts.bin": blob(9 * MiB, 1), "whole.bin": blob(9 * MiB, 2), "note.txt": b"hello"}
     usual, simple = make_server(), make_server()
     simple.bend(ignore_range, framing="chunked")

@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aioresilient._plan import chunks
-from aioresilient._plan.chunks import LANES
-from aioresilient._plan.exchange import Exchange
-from aioresilient._plan.mesh import Mesh
-from aioresilient._plan.ranges import RangeSet
-from aioresilient._plan.spread import ORIGIN_READS, Spread, report_interval
+from aioresilient._cluster import chunks
+from aioresilient._cluster.chunks import LANES
+from aioresilient._cluster.exchange import Exchange
+from aioresilient._cluster.mesh import Mesh
+from aioresilient._cluster.spread import ORIGIN_READS, Spread, report_interval
+from aioresilient._model.ranges import RangeSet
 
 file_sizes = st.lists(st.integers(0, 400), max_size=40).map(lambda sizes: dict(enumerate(sizes)))
 

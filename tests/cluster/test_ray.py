@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from aioresilient._plan.entry import Entry
-from aioresilient._transfer.engine import Engine
-from aioresilient._transfer.request import Request
-from aioresilient._transfer.settings import Settings
-from aioresilient._transfer.tracker import Tracker
+from aioresilient._engine.engine import Engine
+from aioresilient._model.entry import Entry
+from aioresilient._model.request import Request
+from aioresilient._model.settings import Settings
+from aioresilient._progress.tracker import ProgressTracker
 from aioresilient.integrations.ray import prefetch_cluster_sync
 from aioresilient.integrations.ray._probe import probe
 from tests.support.processes import run_cli, run_python
@@ -42,7 +42,7 @@ async def test_a_file_sent_to_its_own_path_is_hashed_on_one_node_first(tmp_path,
     """Or another node's stale file of the same size would pass for the source."""
     entry = Entry(path="step.txt", urls=(str(tmp_path / "step.txt"),), size=3, version="1")
     request = Request(sources=(tmp_path,), to=tmp_path / to)
-    async with Engine(Settings()).context(request, Tracker()) as context:
+    async with Engine(Settings()).context(request, ProgressTracker()) as context:
         assert await probe(context, [entry]) == alone
 
 

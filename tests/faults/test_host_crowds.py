@@ -7,8 +7,8 @@ import time
 
 import pytest
 
+from aioresilient._engine import file as arrival
 from aioresilient._store.lock import FileLock
-from aioresilient._transfer import arrival
 from tests.support import actor
 from tests.support.data import KiB, MiB, blob
 from tests.support.processes import start_cli, start_python

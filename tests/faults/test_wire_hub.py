@@ -7,7 +7,7 @@ from email.utils import formatdate
 import pytest
 
 from aioresilient import Client, Retry
-from aioresilient._plan import limits
+from aioresilient._model import limits
 from aioresilient.errors import (
     AccessDeniedError,
     ManifestError,

@@ -25,7 +25,7 @@ either = pytest.mark.parametrize("bad", [0, 1])
 
 @pytest.fixture
 def little_patience(monkeypatch):
-    monkeypatch.setattr("aioresilient._transfer.rounds._PATIENCE_WITH_CHOICE", 0.1)
+    monkeypatch.setattr("aioresilient._engine.failover._PATIENCE_WITH_CHOICE", 0.1)
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from aioresilient import Retry
-from aioresilient._transfer.settings import Settings
+from aioresilient._model.settings import Settings
 from aioresilient.errors import UnavailableError
 from tests.support.data import KiB, MiB, blob, read_tree
 from tests.support.environment import dead_url

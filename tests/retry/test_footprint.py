@@ -16,7 +16,7 @@ def test_retrying_starts_no_thread_and_imports_no_http_client():
         from aioresilient import is_transient, retry
         assert retry(int)("1") == 1 and is_transient(ConnectionError())
         heavy = {"aiohttp", "anyio", "httpx", "httpx2", "huggingface_hub", "requests", "rich",
-                 "http.client", "httptools", "uvloop", "aioresilient._transfer"}
+                 "http.client", "httptools", "uvloop", "aioresilient._engine"}
         print(threading.active_count(), sorted(heavy & sys.modules.keys()), logging.root.handlers)
     """)
     assert done.stdout == "1 [] []\n", done.stderr

@@ -7,8 +7,8 @@ import traceback
 
 import pytest
 
+from aioresilient._model.failures import SourceChangedError, TransientError
 from aioresilient._sources import bucket, obstore_loader
-from aioresilient._sources.base import Hiccup, SourceChanged
 from aioresilient._sources.bucket import Buckets
 from aioresilient.errors import AccessDeniedError, ManifestError, NotFoundError, UnavailableError
 from tests.support.s3 import s3 as s3
@@ -114,13 +114,13 @@ async def test_reads_are_pinned_to_the_first_version_seen(s3, new):
     reader = Buckets(None).reader(s3.put("file", b"first"), None)
     await drain(await reader.open((0, 2)))
     s3.put("file", new)
-    with pytest.raises(SourceChanged):
+    with pytest.raises(SourceChangedError):
         await reader.open((2, 4))
 
 
 async def test_a_server_that_ignores_the_condition_is_found_out(s3):
     async with scripted(200, b"new", headers='ETag: "b"\r\n') as (endpoint, requests):
-        with pytest.raises(SourceChanged):
+        with pytest.raises(SourceChangedError):
             await reader_at(s3, endpoint, '"a"').open(None)
     assert 'if-match: "a"' in requests[0].lower()
 
@@ -130,11 +130,11 @@ async def test_a_server_that_ignores_the_condition_is_found_out(s3):
     [
         (301, "PermanentRedirect", AccessDeniedError, "AWS_REGION"),
         (400, "ExpiredToken", AccessDeniedError, "ExpiredToken"),
-        (400, "RequestTimeout", Hiccup, "400"),
+        (400, "RequestTimeout", TransientError, "400"),
         (400, "InvalidArgument", UnavailableError, "400 InvalidArgument"),
         (403, "AccessDenied", AccessDeniedError, "credentials"),
-        (500, "InternalError", Hiccup, "500"),
-        (503, "SlowDown", Hiccup, "503 SlowDown"),
+        (500, "InternalError", TransientError, "500"),
+        (503, "SlowDown", TransientError, "503 SlowDown"),
     ],
 )
 async def test_an_answer_is_translated_after_one_request(s3, status, code, raised, words):
@@ -150,11 +150,11 @@ async def test_an_answer_is_translated_after_one_request(s3, status, code, raise
 async def test_replies_that_are_always_cut_still_deliver_their_bytes(s3):
     async with scripted(200, b"abc", length=10) as (endpoint, _):
         reader, buffer = reader_at(s3, endpoint), memoryview(bytearray(10))
-        with pytest.raises(Hiccup):
+        with pytest.raises(TransientError):
             await drain(await reader.open(None))
         reply = await reader.open(None)
         assert buffer[: await reply.readinto(buffer)] == b"abc"
-        with pytest.raises(Hiccup):
+        with pytest.raises(TransientError):
             await reply.readinto(buffer)
 
 
@@ -164,7 +164,7 @@ async def test_a_refused_connection_is_a_hiccup_but_missing_credentials_are_not(
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         endpoint = f"http://127.0.0.1:{unused.getsockname()[1]}"
-        with pytest.raises(Hiccup):
+        with pytest.raises(TransientError):
             await reader_at(s3, endpoint).open(None)
         monkeypatch.setenv("AWS_METADATA_ENDPOINT", endpoint)
         monkeypatch.setenv("HOME", str(tmp_path))

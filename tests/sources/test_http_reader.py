@@ -9,7 +9,7 @@ import zlib
 
 import pytest
 
-from aioresilient._sources.base import Hiccup, SourceChanged
+from aioresilient._model.failures import SourceChangedError, TransientError
 from aioresilient.errors import AccessDeniedError, NotFoundError, UnavailableError
 from tests.support.data import MiB, blob
 from tests.support.http_client import drain, read, reader_of
@@ -93,7 +93,7 @@ async def test_a_trickle_is_delivered_and_a_cancel_stops_all_writing(session, se
     go_on.set()
     await async_wait_until(lambda: server.open_connections == 0)
     assert buffer == CONTENT[:10] + bytes(SIZE - 10)
-    with pytest.raises(Hiccup):
+    with pytest.raises(TransientError):
         await reply.readinto(buffer)
 
 
@@ -114,13 +114,13 @@ async def test_the_bytes_before_a_cut_come_first(session, request, kind, framing
     while filled < 70_000:
         filled += await reply.readinto(buffer[filled:])
     assert buffer[:filled] == CONTENT[:70_000]
-    with pytest.raises(Hiccup):
+    with pytest.raises(TransientError):
         await reply.readinto(buffer)
 
 
 async def test_a_body_shorter_than_its_range_is_a_hiccup(session, server, url):
     server.bend(body=CONTENT[:5])
-    with pytest.raises(Hiccup, match="cut short"):
+    with pytest.raises(TransientError, match="cut short"):
         await read(reader_of(session, url), (0, 10))
 
 
@@ -194,7 +194,7 @@ async def test_unasked_compression_is_undone(session, server, encoding, compress
     assert await read(reader) == (0, None, False, content)
     for broken in (packed[:-5], b"\xff" * 50):
         server.put("/a", broken, {"Content-Encoding": encoding, "ETag": ""})
-        with pytest.raises(Hiccup, match="compressed reply"):
+        with pytest.raises(TransientError, match="compressed reply"):
             await read(reader)
 
 
@@ -252,7 +252,7 @@ async def test_versions_are_never_mixed_unless_a_digest_will_tell(session, serve
     await read(digested, (0, 10))
     server.put("/a.bin", CONTENT[::-1])
     for reader in (plain, reader_of(session, url, version=first.version)):
-        with pytest.raises(SourceChanged):
+        with pytest.raises(SourceChangedError):
             await reader.open((10, 20))
     assert (await read(digested, (10, 20)))[3] == CONTENT[::-1][10:20]
 
@@ -308,7 +308,7 @@ async def test_head_is_not_needed(hub, signed, status):
 async def test_a_head_that_always_breaks_is_given_up(hub, signed):
     hub.bend(drop=True, when=is_head)
     for _ in range(3):
-        with pytest.raises(Hiccup):
+        with pytest.raises(TransientError):
             await signed.open((0, 10))
     assert await read_parts(signed) == CONTENT
 

@@ -5,8 +5,8 @@ import json
 import huggingface_hub
 import pytest
 
-from aioresilient._plan.source import HubSource
-from aioresilient._plan.tree import entries_of, tree_from_json, tree_to_json
+from aioresilient._model.location import RepoLocation
+from aioresilient._model.tree import entries_of, tree_from_json, tree_to_json
 from aioresilient._sources import hub as api
 from aioresilient.errors import AccessDeniedError, ManifestError, NotFoundError
 from tests.support.http_client import get, read, reader_of
@@ -14,7 +14,7 @@ from tests.support.http_client import get, read, reader_of
 pytestmark = pytest.mark.one_loop("uvloop")
 
 FILES = {"config.json": b"{}", "a b/#?%é.txt": b"text", "empty": b"", "w/model.bin": b"weights"}
-MODEL = HubSource("model", "org/model")
+MODEL = RepoLocation("model", "org/model")
 FILE = {"type": "file", "path": "a", "size": 1, "oid": "0" * 40}
 
 
@@ -39,7 +39,7 @@ def list_as(hub, items):
 
 @pytest.mark.parametrize("kind", ["model", "dataset", "space"])
 async def test_every_listed_file_can_be_read_and_matches_its_digest(session, hub, resolve, kind):
-    repo, source = hub.add("org/x", {}, type=kind), HubSource(kind, "org/x", "refs/pr/1")
+    repo, source = hub.add("org/x", {}, type=kind), RepoLocation(kind, "org/x", "refs/pr/1")
     sha = repo.commit(FILES, branch="refs/pr/1")
     hub.page_size = 2
     commit, tree = await resolve(source)
@@ -52,7 +52,7 @@ async def test_every_listed_file_can_be_read_and_matches_its_digest(session, hub
 
 
 async def test_a_pinned_commit_is_not_resolved(hub, resolve):
-    await resolve(HubSource("model", "org/model", hub.add("org/model", FILES).sha))
+    await resolve(RepoLocation("model", "org/model", hub.add("org/model", FILES).sha))
     assert not hub.matching("/revision/")
 
 
@@ -162,15 +162,15 @@ async def test_a_commit_must_be_a_hash(hub, resolve):
     ("source", "token", "kind", "words"),
     [
         (MODEL, "hf_wrong", AccessDeniedError, "refuses the token as invalid"),
-        (HubSource("model", "org/off"), None, AccessDeniedError, "org/off has been disabled"),
+        (RepoLocation("model", "org/off"), None, AccessDeniedError, "org/off has been disabled"),
         (
-            HubSource("model", "org/own"),
+            RepoLocation("model", "org/own"),
             None,
             NotFoundError,
             "org/own does not exist .* or is private",
         ),
-        (HubSource("dataset", "x"), "token", NotFoundError, "datasets/x does not exist"),
-        (HubSource("model", "org/model", "a/b"), None, NotFoundError, "has no revision 'a/b'"),
+        (RepoLocation("dataset", "x"), "token", NotFoundError, "datasets/x does not exist"),
+        (RepoLocation("model", "org/model", "a/b"), None, NotFoundError, "has no revision 'a/b'"),
     ],
 )
 async def test_refusals_of_a_repository(hub, resolve, mirror, source, token, kind, words):

@@ -6,15 +6,15 @@ import threading
 
 import pytest
 
-from aioresilient._plan.digest import Digest
+from aioresilient._model.digest import Digest
+from aioresilient._model.failures import SourceChangedError, TransientError
 from aioresilient._sources import local
-from aioresilient._sources.base import Hiccup, SourceChanged
 from aioresilient._sources.local import LocalReader, list_local
 from aioresilient._tasks import threads
-from aioresilient._tasks.threads import Workers
+from aioresilient._tasks.threads import ThreadPool
 from aioresilient.errors import AccessDeniedError, ManifestError, NotFoundError
 
-WORKERS = Workers("test", 4)
+WORKERS = ThreadPool("test", 4)
 DATA = bytes(range(256)) * 40
 
 
@@ -153,13 +153,13 @@ async def test_a_change_during_a_read_is_noticed(file, change):
     reply = await LocalReader(str(file), WORKERS).open(None)
     await reply.readinto(memoryview(bytearray(100)))
     change(file)
-    with pytest.raises(SourceChanged):
+    with pytest.raises(SourceChangedError):
         await drain(reply)
 
 
 async def test_a_short_read_is_an_error(file, monkeypatch):
     monkeypatch.setattr(os, "preadv", lambda *_: 0)
-    with pytest.raises(Hiccup, match="ended at byte 0"):
+    with pytest.raises(TransientError, match="ended at byte 0"):
         await drain(await LocalReader(str(file), WORKERS).open(None))
 
 
@@ -191,7 +191,7 @@ async def test_a_stuck_read_keeps_its_descriptor_until_it_returns(file, monkeypa
 
     monkeypatch.setattr(os, "preadv", stuck)
     monkeypatch.setattr(threads, "outwait", give_up_at_once)
-    workers = Workers("one", 1)
+    workers = ThreadPool("one", 1)
     task = asyncio.create_task(drain(await LocalReader(str(file), workers).open(None)))
     await asyncio.to_thread(entered.wait, 60)
     task.cancel()

@@ -15,8 +15,8 @@ from aioresilient._store.journal import (
     header_line,
     parse_journal,
 )
-from aioresilient._store.leftovers import Owner, inspect
-from aioresilient._store.partial import Partial
+from aioresilient._store.leftovers import OwnerState, inspect
+from aioresilient._store.partial import PartialFile
 
 headers = st.builds(Header, pid=st.integers(1, 1 << 22))
 json_values = st.recursive(
@@ -98,19 +98,19 @@ def test_a_later_format_is_refused_and_a_new_field_is_ignored(header):
 
 def test_a_long_transfers_journal_stays_short(tmp_path, monkeypatch):
     monkeypatch.setattr(partial_module, "_COMPACT_AT", 1000)
-    partial = Partial(str(tmp_path), "key", "identity")
+    partial = PartialFile(str(tmp_path), "key", "identity")
     partial.create(1000, None, shown="")
     for end in range(1, 200):
         partial.note(checkpoint := Checkpoint(size=1000, ranges=((0, end),)))
         found = inspect(partial.stem)
-        assert (found.owner, found.checkpoint) == (Owner.ALIVE, checkpoint)
+        assert (found.owner, found.checkpoint) == (OwnerState.ALIVE, checkpoint)
     assert next(tmp_path.glob("*.journal")).stat().st_size < 1100
     partial.release(checkpoint)
-    assert inspect(partial.stem).owner is Owner.GONE
+    assert inspect(partial.stem).owner is OwnerState.GONE
 
 
 def test_a_journal_without_a_header_is_new_until_it_has_data(tmp_path):
     (tmp_path / "key.0.journal").touch()
-    assert inspect(f"{tmp_path}/key.0").owner is Owner.NEW
+    assert inspect(f"{tmp_path}/key.0").owner is OwnerState.NEW
     (tmp_path / "key.0.data").touch()
-    assert inspect(f"{tmp_path}/key.0").owner is Owner.QUIET
+    assert inspect(f"{tmp_path}/key.0").owner is OwnerState.QUIET

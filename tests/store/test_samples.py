@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from aioresilient import Manifest, sync
-from aioresilient._store.layout import Content
+from aioresilient._store.layout import ContentId
 from aioresilient._store.records import Records
 from tests.support.data import read_tree, sha256
 
@@ -71,7 +71,7 @@ def test_a_damaged_line_costs_no_other_record(damage, samples):
     )
     with open(state / "records", "ab") as file:
         file.write(damage)
-    Records(str(state)).add("later", status, Content("identity"))
+    Records(str(state)).add("later", status, ContentId("identity"))
     records = Records(str(state))
     assert records.of("config.json", status)
     assert records.of("later", status)

@@ -21,8 +21,9 @@ import time
 from dataclasses import dataclass, field, replace
 
 from aioresilient import Backoff, Client, Retry
+from aioresilient._engine import file as arrival
+from aioresilient._engine import sinks
 from aioresilient._store import leftovers
-from aioresilient._transfer import arrival, sinks
 from aioresilient.errors import TransferError
 from tests.support.waiting import wait_until
 from tests.support.zygote import fork

@@ -15,8 +15,8 @@ from dataclasses import dataclass, replace
 import pytest
 
 from aioresilient import Backoff, Client, Manifest, Retry
-from aioresilient._transfer.configure import make_settings
-from aioresilient._transfer.session import Session
+from aioresilient._api.configure import make_settings
+from aioresilient._api.runner import EngineRunner
 from tests.support.data import KiB, MiB, blob, sha256
 
 NAME = "file.bin"
@@ -95,7 +95,7 @@ def brisk(timeout=30):
 def client(*, silence=30, first_answer=30, retry=None, **options):
     settings = make_settings(retry=retry or brisk(), **options)
     made = Client()
-    made._session = Session(replace(settings, silence=silence, first_answer=first_answer))
+    made._session = EngineRunner(replace(settings, silence=silence, first_answer=first_answer))
     return made
 
 

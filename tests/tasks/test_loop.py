@@ -4,13 +4,13 @@ import threading
 
 import pytest
 
-from aioresilient._tasks.loop import Work, run_blocking, run_on_engine
+from aioresilient._tasks.loop import LoopTask, run_blocking, run_on_engine
 from tests.support.processes import run_python
 from tests.support.waiting import async_wait_until
 
 SLOW_TO_STOP = """
         import asyncio, threading
-        from aioresilient._tasks.loop import Work, run_blocking
+        from aioresilient._tasks.loop import LoopTask, run_blocking
         began = threading.Event()
         async def work():
             try:
@@ -59,7 +59,7 @@ async def test_the_caller_waits_for_clean_up_that_no_second_cancel_cuts_short():
 
 async def test_a_watcher_that_gives_up_leaves_the_work_alone():
     may_end = threading.Event()
-    work = Work(lambda: async_wait_until(may_end.is_set))
+    work = LoopTask(lambda: async_wait_until(may_end.is_set))
     work.watch().cancel()
     await asyncio.sleep(0)
     assert not work.block(0)
@@ -95,7 +95,7 @@ def test_ctrl_c_in_any_thread_cancels_blocking_work_and_waits_for_it():
         import signal
         signal.signal(signal.SIGINT, signal.default_int_handler)
         interrupter = threading.Timer(0.05, signal.raise_signal, [signal.SIGINT])
-        class Interrupted(Work):
+        class Interrupted(LoopTask):
             def block(self, timeout=None):
                 if began.wait() and not interrupter.ident:
                     interrupter.start()
@@ -109,14 +109,14 @@ def test_ctrl_c_in_any_thread_cancels_blocking_work_and_waits_for_it():
 
 
 def test_dropped_work_cleans_up_at_exit():
-    done = run_python(f"{SLOW_TO_STOP}\n        Work(work); began.wait()")
+    done = run_python(f"{SLOW_TO_STOP}\n        LoopTask(work); began.wait()")
     assert (done.stdout, done.stderr) == ("began\ncleaned up\n", "")
 
 
 def test_a_forked_child_gets_its_own_loop_and_leaves_the_parents_work_alone():
     done = run_python(f"""{SLOW_TO_STOP}
         import os, signal, sys
-        parents = Work(work)
+        parents = LoopTask(work)
         began.wait()
         if os.fork() == 0:
             signal.alarm(60)

@@ -12,7 +12,7 @@ import pytest
 
 from aioresilient._tasks import threads
 from aioresilient._tasks.batch import Batcher
-from aioresilient._tasks.threads import Workers, stop_if_cancelled
+from aioresilient._tasks.threads import ThreadPool, stop_if_cancelled
 from tests.support.processes import run_python
 from tests.support.waiting import async_wait_until, wait_until
 
@@ -40,7 +40,7 @@ def call_each(functions):
 
 @pytest.fixture(params=["alone", "batched"])
 def run(request):
-    workers = Workers("test", 1)
+    workers = ThreadPool("test", 1)
     return workers.run if request.param == "alone" else Batcher(workers, call_each).run
 
 
@@ -116,7 +116,7 @@ async def test_a_call_that_is_cancelled_in_the_queue_never_starts(run, queued_fo
 @pytest.mark.usefixtures("_soon_stuck")
 async def test_a_stuck_call_is_left_behind_and_its_result_undone_later():
     gate, undone = Gate(lambda: "descriptor"), []
-    task = await gate.occupied(functools.partial(Workers("test", 1).run, undo=undone.append))
+    task = await gate.occupied(functools.partial(ThreadPool("test", 1).run, undo=undone.append))
     task.cancel()
     await asyncio.wait([task])
     assert not undone
@@ -148,14 +148,14 @@ async def test_a_long_call_can_notice_its_cancel():
             raise
 
     gate.open.set()
-    task = await gate.occupied(functools.partial(Workers("test", 1).run, long))
+    task = await gate.occupied(functools.partial(ThreadPool("test", 1).run, long))
     task.cancel()
     await asyncio.wait([task])
     assert (task.cancelled(), noticed) == (True, [True])
 
 
 async def test_no_cancel_skips_clean_up():
-    workers, gate, cleaned = Workers("test", 1), Gate(), []
+    workers, gate, cleaned = ThreadPool("test", 1), Gate(), []
     blocker = await gate.occupied(workers.run)
     task = asyncio.create_task(workers.finish(cleaned.append, True))
     await turns()
@@ -168,7 +168,7 @@ async def test_no_cancel_skips_clean_up():
 
 async def test_threads_grow_to_the_limit_see_the_context_and_leave_when_idle(monkeypatch):
     monkeypatch.setattr(threads, "_IDLE_EXIT", 0.01)
-    workers, three = Workers("test", 3), threading.Barrier(3, timeout=60)
+    workers, three = ThreadPool("test", 3), threading.Barrier(3, timeout=60)
     variable = contextvars.ContextVar("variable")
     variable.set("seen")
 
@@ -199,7 +199,7 @@ async def test_items_share_trips_but_not_failures():
         trips.append(len(items))
         return [error if item == 7 else item for item in items]
 
-    batcher = Batcher(Workers("test", 1), trip)
+    batcher = Batcher(ThreadPool("test", 1), trip)
     outcomes = await asyncio.gather(*map(batcher.run, range(100)), return_exceptions=True)
     assert outcomes == [*range(7), error, *range(8, 100)]
     assert len(trips) < 10
@@ -208,8 +208,8 @@ async def test_items_share_trips_but_not_failures():
 def test_workers_serve_a_forked_child_and_a_stuck_one_does_not_hang_the_exit():
     done = run_python("""
         import asyncio, os, signal, threading
-        from aioresilient._tasks.threads import Workers
-        workers = Workers("test", 1)
+        from aioresilient._tasks.threads import ThreadPool
+        workers = ThreadPool("test", 1)
         async def stick():
             workers.start(threading.Event().wait)
         asyncio.run(stick())

@@ -4,13 +4,15 @@ import re
 import zlib
 from dataclasses import dataclass
 
-from aioresilient._plan.urls import origin_of, redact
-from aioresilient._sources.base import Hiccup, Reply, SourceChanged, Span
-from aioresilient._sources.http.decode import Decoded, encoding_of
-from aioresilient._sources.http.locator import Locator
-from aioresilient._sources.http.response import Body, Response, hiccup, read_up_to
-from aioresilient._sources.http.session import Credentials, Session
-from aioresilient._sources.http.status import SUCCESS, refusal
+from aioresilient._http.client import Credentials, HttpClient
+from aioresilient._http.decode import Decoded, encoding_of
+from aioresilient._http.response import Body, Response, read_up_to, transient_error
+from aioresilient._http.status import SUCCESS, refusal
+from aioresilient._model.failures import SourceChangedError, TransientError
+from aioresilient._model.ranges import ByteRange
+from aioresilient._model.urls import origin_of, redact
+from aioresilient._sources.base import Reply
+from aioresilient._sources.http.redirects import RedirectCache
 
 _CONTENT_RANGE = re.compile(
     r"bytes[ =]*(?:([0-9]{1,19})-([0-9]{1,19})|\*) */ *(?:([0-9]{1,19})|\*)", re.IGNORECASE
@@ -45,7 +47,7 @@ class HttpReply:
         if not self.left:
             return 0
         if not (count := await self.body.readinto(buffer[: self.left])):
-            raise hiccup(self.response.address, "the reply was cut short")
+            raise transient_error(self.response.address, "the reply was cut short")
         self.left -= count
         if not self.left:
             await self.response.discard()  # The last chunk's end, to keep the connection.
@@ -60,7 +62,7 @@ class HttpReader:
 
     def __init__(
         self,
-        session: Session,
+        session: HttpClient,
         url: str,
         credentials: Credentials,
         *,
@@ -73,13 +75,13 @@ class HttpReader:
         self.host = origin_of(url)
         self.decodes = True
         self._session = session
-        self._locator = Locator(session, url, credentials, locate, min(8, (size or 0) >> 22))
+        self._locator = RedirectCache(session, url, credentials, locate, min(8, (size or 0) >> 22))
         self._size = size
         self._version = version and _bare(version)
         self._has_digest = has_digest
         self._ranges_work = True
 
-    async def open(self, span: Span | None) -> Reply:
+    async def open(self, span: ByteRange | None) -> Reply:
         if span is not None and self._ranges_work:
             if reply := await self._open(span):
                 return reply
@@ -87,9 +89,11 @@ class HttpReader:
         if reply := await self._open(None):
             reply.ranged &= self._ranges_work
             return reply
-        raise Hiccup(f"{self.name:.200}: the reply does not say which part of the file it holds")
+        raise TransientError(
+            f"{self.name:.200}: the reply does not say which part of the file it holds"
+        )
 
-    async def _open(self, span: Span | None) -> HttpReply | None:
+    async def _open(self, span: ByteRange | None) -> HttpReply | None:
         """None if there is no telling where the reply's bytes belong."""
         response = await self._locator.request(span)
         reply = None
@@ -107,13 +111,13 @@ class HttpReader:
             if reply is None:
                 response.close()
 
-    def _past_the_end(self, response: Response, span: Span) -> HttpReply | None:
+    def _past_the_end(self, response: Response, span: ByteRange) -> HttpReply | None:
         total = _content_range(response)[1]
         if total is None or not total <= span[0] > 0:
             return None
         return HttpReply(response, response, span[0], total, True, left=0, version=self._version)
 
-    async def _interpret(self, response: Response, span: Span | None) -> HttpReply | None:
+    async def _interpret(self, response: Response, span: ByteRange | None) -> HttpReply | None:
         part, total = _content_range(response)
         if response.headers.get("content-type", "").lower().startswith("multipart/byteranges"):
             return None
@@ -137,7 +141,7 @@ class HttpReader:
             return HttpReply(response, response, 0, response.length, False)
         return None
 
-    def _is_whole(self, length: int | None, span: Span) -> bool:
+    def _is_whole(self, length: int | None, span: ByteRange) -> bool:
         """Whether a plain 200 to a ranged request is surely the file, and not the slice."""
         start, stop = span
         if self._size is not None and start == 0 and stop >= self._size:
@@ -185,7 +189,7 @@ class HttpReader:
         # Like with like: a server may leave one of the two out of some replies.
         seen = date if pinned.endswith(" GMT") else etag
         if seen and seen != pinned:
-            raise SourceChanged(f"{self.name:.200} has changed")
+            raise SourceChangedError(f"{self.name:.200} has changed")
         return seen or None
 
 
@@ -194,7 +198,7 @@ def _bare(etag: str) -> str:
     return _ETAG_DRESS.sub("", etag)
 
 
-def _content_range(response: Response) -> tuple[Span | None, int | None]:
+def _content_range(response: Response) -> tuple[ByteRange | None, int | None]:
     """The part, and the size of the whole, as far as they are told."""
     match = _CONTENT_RANGE.fullmatch(response.headers.get("content-range", ""))
     if match is None:

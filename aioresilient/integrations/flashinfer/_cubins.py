@@ -4,12 +4,12 @@ import hashlib
 import os
 from collections.abc import Iterable
 
-from aioresilient._plan.digest import Digest
-from aioresilient._plan.entry import Entry
-from aioresilient._plan.manifest import Manifest
-from aioresilient._plan.paths import check_path, quoted
-from aioresilient._plan.urls import join
-from aioresilient._transfer.request import Place, Request
+from aioresilient._model.digest import Digest
+from aioresilient._model.entry import Entry
+from aioresilient._model.manifest import Manifest
+from aioresilient._model.paths import check_path, quoted
+from aioresilient._model.request import Request, StrPath
+from aioresilient._model.urls import join
 from aioresilient.errors import ManifestError, TransferError
 from aioresilient.integrations.flashinfer import _environment as environment
 from aioresilient.integrations.flashinfer._sessions import logger, session_for, threads
@@ -17,12 +17,12 @@ from aioresilient.integrations.flashinfer._sessions import logger, session_for, 
 _OTHER_ARTIFACTS = (".h", ".json", ".so", ".txt")
 
 
-def load_cubin(path: Place, sha256: str) -> bytes:
+def load_cubin(path: StrPath, sha256: str) -> bytes:
     """The bytes of a file, or none if it is missing or does not match `sha256`."""
     return _read_verified(path, sha256) or b""
 
 
-async def load_cubin_async(path: Place, sha256: str) -> bytes:
+async def load_cubin_async(path: StrPath, sha256: str) -> bytes:
     """`load_cubin` for async code."""
     return await threads.run(load_cubin, path, sha256)
 
@@ -112,7 +112,7 @@ def _tidied(name: str) -> str:
     return tidy
 
 
-def _read_verified(path: Place, sha256: str) -> bytes | None:
+def _read_verified(path: StrPath, sha256: str) -> bytes | None:
     """None, unlike no bytes, is a miss: some of the headers beside the kernels may be empty."""
     try:
         with open(path, "rb") as file:

@@ -7,13 +7,13 @@ import os
 import sys
 import time
 
-from aioresilient._plan.entry import Entry
-from aioresilient._plan.manifest import Manifest
-from aioresilient._plan.urls import is_local, origin_of, redact
+from aioresilient._model.entry import Entry
+from aioresilient._model.manifest import Manifest
+from aioresilient._model.request import Request, StrPath
+from aioresilient._model.urls import is_local, origin_of, redact
 from aioresilient._retry import Backoff, Retry, checks
 from aioresilient._store.lock import FileLock
 from aioresilient._tasks.loop import run_blocking, run_on_engine
-from aioresilient._transfer.request import Place, Request
 from aioresilient.errors import TransferError, UnavailableError
 from aioresilient.integrations.flashinfer import _environment as environment
 from aioresilient.integrations.flashinfer._cubins import expected_digest
@@ -25,8 +25,8 @@ _FLASHINFERS_LOCK_TIMEOUT = 900.0
 
 
 def download_file(
-    source: Place,
-    local_path: Place,
+    source: StrPath,
+    local_path: StrPath,
     retries: int = 3,
     delay: float = 5,
     timeout: float = 10,
@@ -47,8 +47,8 @@ def download_file(
 
 
 async def download_file_async(
-    source: Place,
-    local_path: Place,
+    source: StrPath,
+    local_path: StrPath,
     retries: int = 3,
     delay: float = 5,
     timeout: float = 10,
@@ -68,8 +68,8 @@ def install() -> None:
 
 
 def _for_flashinfer(
-    source: Place,
-    destination: Place,
+    source: StrPath,
+    destination: StrPath,
     retries: int = 4,
     delay: float = 5,
     timeout: float = 10,
@@ -89,8 +89,8 @@ class _Download:
 
     def __init__(
         self,
-        source: Place,
-        path: Place,
+        source: StrPath,
+        path: StrPath,
         retries: int,
         delay: float,
         timeout: float,

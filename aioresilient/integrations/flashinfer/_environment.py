@@ -9,7 +9,7 @@ import os
 import sys
 from types import ModuleType
 
-from aioresilient._plan.urls import is_local
+from aioresilient._model.urls import is_local
 from aioresilient.errors import ManifestError
 
 LOADER = "flashinfer.jit.cubin_loader"

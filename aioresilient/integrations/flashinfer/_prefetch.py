@@ -7,14 +7,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from aioresilient._plan.checksums import parse_checksums
-from aioresilient._plan.digest import Digest
-from aioresilient._plan.entry import Entry
-from aioresilient._plan.select import select
-from aioresilient._plan.urls import join
+from aioresilient._model.checksums import parse_checksums
+from aioresilient._model.digest import Digest
+from aioresilient._model.entry import Entry
+from aioresilient._model.request import Request
+from aioresilient._model.select import select
+from aioresilient._model.settings import DEFAULT_CONNECTIONS, DEFAULT_POLICY, Settings
+from aioresilient._model.urls import join
 from aioresilient._tasks.loop import run_blocking, run_on_engine
-from aioresilient._transfer.request import Request
-from aioresilient._transfer.settings import DEFAULT_CONNECTIONS, DEFAULT_POLICY, Settings
 from aioresilient.integrations.flashinfer import _environment as environment
 from aioresilient.integrations.flashinfer._cubins import into_cache
 from aioresilient.integrations.flashinfer._pins import pinned_lists
@@ -22,7 +22,7 @@ from aioresilient.integrations.flashinfer._sessions import THROTTLED, threads
 from aioresilient.storage import read_bytes
 
 if TYPE_CHECKING:
-    from aioresilient._transfer.tracker import Tracker
+    from aioresilient._progress.tracker import ProgressTracker
 
 Patterns = str | Iterable[str]
 
@@ -76,13 +76,13 @@ class Prefetch:
             transient_statuses=THROTTLED,
         )
 
-    async def run(self, tracker: "Tracker | None" = None) -> Path:
-        from aioresilient._transfer.engine import Engine
-        from aioresilient._transfer.tracker import Tracker
+    async def run(self, tracker: "ProgressTracker | None" = None) -> Path:
+        from aioresilient._engine.engine import Engine
+        from aioresilient._progress.tracker import ProgressTracker
 
         async with contextlib.aclosing(Engine(self._settings)) as engine:
-            await engine.download(into_cache(self._lists, self._cache), Tracker())
-            await engine.download(await threads.run(self._request), tracker or Tracker())
+            await engine.download(into_cache(self._lists, self._cache), ProgressTracker())
+            await engine.download(await threads.run(self._request), tracker or ProgressTracker())
         return Path(self._cache)
 
     def _request(self) -> Request:

@@ -6,26 +6,26 @@ import logging
 import math
 from typing import TYPE_CHECKING
 
+from aioresilient._model.settings import DEFAULT_POLICY, Settings
 from aioresilient._retry import Retry
-from aioresilient._tasks.threads import Workers
-from aioresilient._transfer.settings import DEFAULT_POLICY, Settings
+from aioresilient._tasks.threads import ThreadPool
 
 if TYPE_CHECKING:
-    from aioresilient._transfer.session import Session
+    from aioresilient._api.runner import EngineRunner
 
 logger = logging.getLogger("aioresilient.flashinfer")
-threads = Workers("flashinfer", limit=8)
+threads = ThreadPool("flashinfer", limit=8)
 
 THROTTLED = frozenset({403})
 """NVIDIA's CDN answers so when its rate or bot rules fire, and the repository is public."""
 
 
 @functools.lru_cache(maxsize=8)
-def session_for(policy: Retry = DEFAULT_POLICY, *, throttled: bool = True) -> "Session":
+def session_for(policy: Retry = DEFAULT_POLICY, *, throttled: bool = True) -> "EngineRunner":
     """Calls with the same limits share their connections."""
-    from aioresilient._transfer.session import Session
+    from aioresilient._api.runner import EngineRunner
 
     settings = Settings(policy=policy, transient_statuses=THROTTLED if throttled else frozenset())
     if policy.attempts is not None:  # They are all made, even if the host never answers.
         settings = dataclasses.replace(settings, first_answer=math.inf)
-    return Session(settings)
+    return EngineRunner(settings)

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Unpack
 
+from aioresilient._api.call import Call, Reporter
+from aioresilient._api.configure import make_settings
+from aioresilient._api.options import PrefetchOptions, prefetch_request
+from aioresilient._model.request import SourceLike, StrPath
 from aioresilient._retry import checks
-from aioresilient._tasks.loop import Work
-from aioresilient._transfer.call import Call, Reporter
-from aioresilient._transfer.configure import make_settings
-from aioresilient._transfer.options import PrefetchOptions, prefetch_request
-from aioresilient._transfer.request import Place, SourceLike
+from aioresilient._tasks.loop import LoopTask
 from aioresilient.integrations.ray._progress import ClusterTracker
 from aioresilient.integrations.ray._result import ClusterResult, NodeResult, raise_for_failures
 from aioresilient.integrations.ray._start import STALL_TIMEOUT, run_on_cluster
@@ -25,7 +25,7 @@ class _Options(PrefetchOptions, total=False):
 
 
 async def prefetch_cluster(
-    source: SourceLike, to: Place | None = None, **options: Unpack[_Options]
+    source: SourceLike, to: StrPath | None = None, **options: Unpack[_Options]
 ) -> ClusterResult:
     """Put a verified copy of `source` on every live node. Each chunk leaves the origin once.
 
@@ -49,13 +49,13 @@ async def prefetch_cluster(
 
 
 def prefetch_cluster_sync(
-    source: SourceLike, to: Place | None = None, **options: Unpack[_Options]
+    source: SourceLike, to: StrPath | None = None, **options: Unpack[_Options]
 ) -> ClusterResult:
     """`prefetch_cluster`, for blocking code. It is safe inside a running loop."""
     return _start(source, to, options).block()
 
 
-def _start(source: SourceLike, to: Place | None, options: _Options) -> Call[ClusterResult]:
+def _start(source: SourceLike, to: StrPath | None, options: _Options) -> Call[ClusterResult]:
     address, labels = options.pop("address", None), options.pop("labels", None) or {}
     stall_timeout, check = options.pop("stall_timeout", STALL_TIMEOUT), options.pop("check", True)
     settings = make_settings(max_rate=options.pop("max_rate", None))
@@ -76,4 +76,4 @@ def _start(source: SourceLike, to: Place | None, options: _Options) -> Call[Clus
             raise_for_failures(result)
         return result
 
-    return Call(Work(run), tracker, reporter)
+    return Call(LoopTask(run), tracker, reporter)

@@ -10,20 +10,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from aioresilient._display.summary import count
-from aioresilient._plan import chunks
-from aioresilient._plan.entry import Entry
-from aioresilient._plan.manifest import Manifest
-from aioresilient._plan.paths import quoted
-from aioresilient._plan.spread import ORIGIN_READS
+from aioresilient._cluster import chunks
+from aioresilient._cluster.spread import ORIGIN_READS
+from aioresilient._engine.context import Context
+from aioresilient._engine.engine import Engine
+from aioresilient._engine.kit import disk_threads, logger
+from aioresilient._model.entry import Entry
+from aioresilient._model.manifest import Manifest
+from aioresilient._model.paths import quoted
+from aioresilient._model.request import Request
+from aioresilient._model.settings import Settings
+from aioresilient._progress.summary import count
+from aioresilient._resolve.resolver import resolve
 from aioresilient._sources import hub_env
 from aioresilient._store.files import unique_id
-from aioresilient._transfer.context import Context
-from aioresilient._transfer.engine import Engine
-from aioresilient._transfer.kit import chores, logger
-from aioresilient._transfer.request import Request
-from aioresilient._transfer.resolve import resolve
-from aioresilient._transfer.settings import Settings
 from aioresilient.errors import DiskError, NotFoundError, TransferError
 from aioresilient.integrations.ray._connect import find_nodes
 from aioresilient.integrations.ray._messages import Order, Phase, Report
@@ -77,7 +77,7 @@ async def _token(context: Context, manifest: Manifest) -> str | bool | None:
     given = context.kit.settings.token if context.request.token is None else context.request.token
     if not any(context.is_on_hub(url) for entry in manifest.files for url in entry.urls):
         return False
-    return await chores.run(hub_env.find_token, given) or given
+    return await disk_threads.run(hub_env.find_token, given) or given
 
 
 class _Campaign:

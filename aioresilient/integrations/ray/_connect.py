@@ -8,11 +8,11 @@ from typing import Any
 
 import ray
 
-from aioresilient._plan.paths import printable, quoted
-from aioresilient._tasks.threads import Workers
+from aioresilient._model.paths import printable, quoted
+from aioresilient._tasks.threads import ThreadPool
 from aioresilient.errors import NotFoundError, UnavailableError
 
-ray_threads = Workers("ray", 4)
+ray_threads = ThreadPool("ray", 4)
 """For the calls of Ray's that wait for its head node."""
 
 _TIME_TO_CONNECT = 60.0  # Left alone, Ray tries a wrong address for many minutes.

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from aioresilient._plan.chunks import Chunk, cut
-from aioresilient._plan.entry import Entry
-from aioresilient._transfer.request import Request
-from aioresilient._transfer.resolved import Resolved
-from aioresilient._transfer.settings import Settings
+from aioresilient._cluster.chunks import Chunk, cut
+from aioresilient._model.entry import Entry
+from aioresilient._model.request import Request
+from aioresilient._model.resolved import Resolved
+from aioresilient._model.settings import Settings
 from aioresilient.errors import TransferError
 
 

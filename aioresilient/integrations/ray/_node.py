@@ -8,15 +8,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from aioresilient._engine.engine import Engine
+from aioresilient._engine.kit import disk_threads
+from aioresilient._engine.manifest import on_disk
+from aioresilient._model.request import StrPath
+from aioresilient._progress.tracker import Counters, ProgressTracker
 from aioresilient._retry import is_transient_storage_error
+from aioresilient._store.destination import destination_of
 from aioresilient._store.volume import disk_error
 from aioresilient._tasks.crew import stop
-from aioresilient._transfer.delivery import on_disk
-from aioresilient._transfer.destination import destination_of
-from aioresilient._transfer.engine import Engine
-from aioresilient._transfer.kit import chores
-from aioresilient._transfer.request import Place
-from aioresilient._transfer.tracker import Tally, Tracker
 from aioresilient.errors import DiskError, IntegrityError, TransferError
 from aioresilient.integrations.ray._messages import Order, Phase, Report
 from aioresilient.integrations.ray._origin import Origin
@@ -36,7 +36,7 @@ class Node:
         self._node = node
         self._order = order
         self._report = Report()
-        self._tally = Tally()
+        self._tally = Counters()
         self._shelf: Shelf | None = None
         self._moved_on = asyncio.Event()
         self._introduction = 0
@@ -153,7 +153,7 @@ class Node:
             self._report.writer = writer
             self._end(Phase.FOLLOWING)
             return
-        self._clean_up.push_async_callback(chores.finish, site.tidy)
+        self._clean_up.push_async_callback(disk_threads.finish, site.tidy)
         if order.afresh:
             await site.call(site.layout.start_afresh)
             missing = await site.missing(order.sizes)
@@ -180,7 +180,9 @@ class Node:
         to, cache_dir = map(self._own, (order.request.to, order.request.cache_dir))
         request = replace(order.request, to=to, cache_dir=cache_dir)
         self._clean_up.push_async_callback(engine.aclose)
-        context = await self._clean_up.enter_async_context(engine.context(request, Tracker()))
+        context = await self._clean_up.enter_async_context(
+            engine.context(request, ProgressTracker())
+        )
         context.offline |= order.offline
         shown = os.fspath(to or context.cache)
         try:
@@ -190,7 +192,7 @@ class Node:
             raise DiskError(f"{shown} does not answer; check its mount") from None
         return Site(context, destination, order.stall_timeout)
 
-    def _own(self, place: Place | None) -> str | None:
+    def _own(self, place: StrPath | None) -> str | None:
         return None if place is None else os.fspath(place).replace("{node_id}", self._node)
 
     async def _fill(self, origin: Origin, missing: set[int]) -> IntegrityError | None:

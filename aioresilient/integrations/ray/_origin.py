@@ -2,13 +2,13 @@
 
 from collections.abc import Awaitable, Callable, Collection
 
-from aioresilient._plan.chunks import Piece
-from aioresilient._plan.entry import Entry
+from aioresilient._cluster.chunks import Piece
+from aioresilient._engine.kit import disk_threads
+from aioresilient._engine.ranges.mirror import Place
+from aioresilient._engine.spans import read_span
+from aioresilient._model.entry import Entry
+from aioresilient._progress.tracker import Counters
 from aioresilient._tasks.crew import in_lanes
-from aioresilient._transfer.kit import chores
-from aioresilient._transfer.place import Place
-from aioresilient._transfer.spans import read_span
-from aioresilient._transfer.tracker import Tally
 from aioresilient.errors import NotFoundError
 from aioresilient.integrations.ray._messages import Report
 from aioresilient.integrations.ray._shelf import Load
@@ -20,7 +20,7 @@ _FILES_AT_ONCE = 16
 
 
 class Origin:
-    def __init__(self, site: Site, report: Report, tally: Tally, place: int | None) -> None:
+    def __init__(self, site: Site, report: Report, tally: Counters, place: int | None) -> None:
         self._site = site
         self._report = report
         self._tally = tally
@@ -80,7 +80,7 @@ class Origin:
         self._report.measured = measured
 
     async def _fetch_whole(self, file: int) -> Entry | None:
-        site, tally = self._site, Tally()
+        site, tally = self._site, Counters()
         entry = site.entries[file]
         if any(map(site.context.is_on_hub, entry.urls)):
             await site.context.authorize()
@@ -93,4 +93,4 @@ class Origin:
         finally:
             self._report.origin_bytes += tally.moved
         async with site.disk(tally.size or 0):
-            return await chores.run(site.measure, entry)
+            return await disk_threads.run(site.measure, entry)

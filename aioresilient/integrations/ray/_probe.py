@@ -6,16 +6,16 @@ are of one version. The Hub, buckets and folders list these. Any other server is
 
 from dataclasses import replace
 
-from aioresilient._plan.entry import Entry
-from aioresilient._plan.urls import HTTP_SCHEMES, origin_of, scheme_of
-from aioresilient._sources.base import SourceChanged
+from aioresilient._engine.context import Context
+from aioresilient._engine.ranges.downloader import Fetch
+from aioresilient._engine.ranges.state import Assembly, SizeMismatchError
+from aioresilient._engine.sinks import MemorySink
+from aioresilient._model.entry import Entry
+from aioresilient._model.failures import SourceChangedError
+from aioresilient._model.urls import HTTP_SCHEMES, origin_of, scheme_of
+from aioresilient._progress.tracker import Counters
 from aioresilient._store.claim import SMALL
 from aioresilient._tasks.crew import in_lanes
-from aioresilient._transfer.assembly import Assembly, WrongSize
-from aioresilient._transfer.context import Context
-from aioresilient._transfer.fetch import Fetch
-from aioresilient._transfer.sinks import MemorySink
-from aioresilient._transfer.tracker import Tally
 from aioresilient.errors import TransferError
 
 _AT_ONCE = 32
@@ -73,10 +73,10 @@ async def _first_byte(context: Context, entry: Entry) -> tuple[Entry, bool] | No
     async def open_sink(size: int | None, version: str | None) -> MemorySink:
         return MemorySink(context.kit)
 
-    file = Assembly(entry, Tally(), open_sink, part=(0, 1))
+    file = Assembly(entry, Counters(), open_sink, part=(0, 1))
     try:
         place = context.places(entry)[0]
         await Fetch(context.kit, file, [place], patience=_PATIENCE).run()
-    except (TransferError, SourceChanged, WrongSize):
+    except (TransferError, SourceChangedError, SizeMismatchError):
         return None
     return replace(entry, size=file.size, version=file.version), bool(place.ranged)

@@ -2,18 +2,18 @@
 
 from dataclasses import replace
 
-from aioresilient._plan.entry import Entry
-from aioresilient._plan.progress import Progress
-from aioresilient._transfer.tracker import Tally, Tracker
+from aioresilient._model.entry import Entry
+from aioresilient._progress.snapshot import Progress
+from aioresilient._progress.tracker import Counters, ProgressTracker
 from aioresilient.integrations.ray._messages import Report
 
 
-class ClusterTracker(Tracker):
+class ClusterTracker(ProgressTracker):
     """The engine's tracker sees the cluster as one file, and works out its rate."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._whole = Tally()
+        self._whole = Counters()
         self._files: int | None = None
         self._counts: dict[str, tuple[int, int]] = {}
         self._writers: dict[str, str] = {}

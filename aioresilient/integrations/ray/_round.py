@@ -13,7 +13,7 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from aioresilient._plan.spread import Spread, report_interval
+from aioresilient._cluster.spread import Spread, report_interval
 from aioresilient._tasks.threads import STUCK_AFTER, stop_if_cancelled
 from aioresilient.errors import TransferError, UnavailableError
 from aioresilient.integrations.ray._connect import ray_threads

@@ -15,18 +15,18 @@ from dataclasses import dataclass, field, replace
 import numpy
 from numpy.typing import NDArray
 
-from aioresilient._plan.chunks import Chunk, Piece, length
-from aioresilient._plan.entry import Entry
-from aioresilient._plan.paths import quoted
-from aioresilient._plan.ranges import RangeSet
+from aioresilient._cluster.chunks import Chunk, Piece, length
+from aioresilient._engine.file import Arrival
+from aioresilient._engine.kit import disk_threads, readers
+from aioresilient._engine.sinks import DiskSink
+from aioresilient._model.entry import Entry
+from aioresilient._model.paths import quoted
+from aioresilient._model.ranges import RangeSet
+from aioresilient._progress.tracker import Counters
 from aioresilient._store.claim import Claim, SmallFile, publish_all
-from aioresilient._store.layout import Content, identity_of
-from aioresilient._store.partial import Partial
+from aioresilient._store.layout import ContentId, identity_of
+from aioresilient._store.partial import PartialFile
 from aioresilient._tasks.crew import in_lanes
-from aioresilient._transfer.arrival import Arrival
-from aioresilient._transfer.kit import chores, readers
-from aioresilient._transfer.sinks import DiskSink
-from aioresilient._transfer.tracker import Tally
 from aioresilient.errors import IntegrityError
 from aioresilient.integrations.ray._site import Site
 
@@ -57,7 +57,7 @@ class Shelf:
     async def claim(
         self,
         large: set[int],
-        tally: Tally,
+        tally: Counters,
         on_rival: Callable[[], None],
         fail: Callable[[Exception], None],
     ) -> None:
@@ -74,7 +74,9 @@ class Shelf:
                 self.missing.discard(file)
                 continue
             async with site.disk(size):
-                partial = await chores.run(_open, claim, undo=lambda p: p.release(p.checkpoint))
+                partial = await disk_threads.run(
+                    _open, claim, undo=lambda p: p.release(p.checkpoint)
+                )
             self._large[file] = _Unfinished(DiskSink(claim, partial, fail), partial.path)
             self._note_if_full(file)
 
@@ -203,15 +205,15 @@ class Shelf:
         )
         for claim in self._claims:
             if not claim.released:
-                await chores.finish(claim.release)
+                await disk_threads.finish(claim.release)
 
 
-def _content(entry: Entry) -> Content:
+def _content(entry: Entry) -> ContentId:
     version = None if entry.digest else entry.version
-    return Content(identity_of(entry.digest, entry.urls[0]), version)
+    return ContentId(identity_of(entry.digest, entry.urls[0]), version)
 
 
-def _open(claim: Claim) -> Partial:
+def _open(claim: Claim) -> PartialFile:
     content = _content(claim.entry)
     partial = claim.resume(content.identity)
     if partial is not None and content.version not in (None, partial.checkpoint.version):

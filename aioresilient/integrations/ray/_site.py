@@ -9,19 +9,19 @@ from dataclasses import replace
 from io import BufferedReader
 from typing import TypeVar, TypeVarTuple
 
-from aioresilient._plan.digest import Digest
-from aioresilient._plan.entry import Entry
-from aioresilient._plan.paths import printable
+from aioresilient._engine.context import Context
+from aioresilient._engine.failover import Arrived
+from aioresilient._engine.file import Arrival
+from aioresilient._engine.kit import disk_threads
+from aioresilient._model.digest import Digest
+from aioresilient._model.entry import Entry
+from aioresilient._model.paths import printable
+from aioresilient._progress.tracker import Counters
+from aioresilient._store.destination import Destination
 from aioresilient._store.files import NEW_FILE, names_in, open_in_folder, remove, write_at
-from aioresilient._store.layout import Finding, short_hash
+from aioresilient._store.layout import FileState, short_hash
 from aioresilient._store.volume import disk_error
 from aioresilient._tasks.crew import in_lanes
-from aioresilient._transfer.arrival import Arrival
-from aioresilient._transfer.context import Context
-from aioresilient._transfer.destination import Destination
-from aioresilient._transfer.kit import chores
-from aioresilient._transfer.rounds import Arrived
-from aioresilient._transfer.tracker import Tally
 from aioresilient.errors import DiskError
 
 T = TypeVar("T")
@@ -63,7 +63,7 @@ class Site:
 
     async def call(self, function: Callable[[*Args], T], *args: *Args, size: int = 0) -> T:
         async with self.disk(size):
-            return await chores.run(function, *args)
+            return await disk_threads.run(function, *args)
 
     async def missing(self, files: Iterable[int]) -> set[int]:
         """Looking writes nothing, and may mean hashing."""
@@ -72,7 +72,7 @@ class Site:
         async def look(file: int) -> None:
             entry = self.entries[file]
             finding = await self.call(self.layout.look, entry, size=entry.size or 0)
-            if finding is not Finding.PRESENT:
+            if finding is not FileState.PRESENT:
                 found.add(file)
 
         await in_lanes(look, list(files), _LANES)
@@ -85,7 +85,7 @@ class Site:
             base = folder = os.path.dirname(base)
         ballot = f"{folder}/.{short_hash(self.path.removeprefix(base))}-{name}.tmp"
         async with self.disk():
-            while not (writer := await chores.run(self._vote, ballot, node)):  # noqa: ASYNC110
+            while not (writer := await disk_threads.run(self._vote, ballot, node)):  # noqa: ASYNC110
                 await asyncio.sleep(0.05)
         return writer
 
@@ -119,7 +119,7 @@ class Site:
                 return
             if paths := await self.call(self._copy_of, entry, size=size):
                 async with self.disk(2 * size):  # All other nodes are waiting for this one.
-                    await self.fetch(entry, Tally(size), Arrived(paths))
+                    await self.fetch(entry, Counters(size), Arrived(paths))
             else:
                 left.add(file)
 
@@ -130,11 +130,11 @@ class Site:
         if (blob := self._destination.cached_blob(entry)) and os.path.exists(blob):
             return (blob,)
         for twin in self._twins.get(entry.digest, ()):
-            if twin is not entry and self.layout.look(twin) is Finding.PRESENT:
+            if twin is not entry and self.layout.look(twin) is FileState.PRESENT:
                 return self.layout.locations(twin)
         return ()
 
-    async def fetch(self, entry: Entry, tally: Tally, *nearby: Arrived) -> None:
+    async def fetch(self, entry: Entry, tally: Counters, *nearby: Arrived) -> None:
         """As a single machine would."""
         await Arrival(self.context, self.layout, entry, tally).run(nearby)
 

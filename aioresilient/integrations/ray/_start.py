@@ -3,9 +3,9 @@
 import importlib
 from collections.abc import Mapping
 
-from aioresilient._transfer.kit import chores
-from aioresilient._transfer.request import Request
-from aioresilient._transfer.settings import Settings
+from aioresilient._engine.kit import disk_threads
+from aioresilient._model.request import Request
+from aioresilient._model.settings import Settings
 from aioresilient.integrations.ray._progress import ClusterTracker
 from aioresilient.integrations.ray._result import ClusterResult
 
@@ -22,7 +22,7 @@ async def run_on_cluster(
     stall_timeout: float = STALL_TIMEOUT,
 ) -> ClusterResult:
     # That takes most of a second, which other transfers on the I/O loop should not feel.
-    await chores.run(_import_ray)
+    await disk_threads.run(_import_ray)
     from aioresilient.integrations.ray._cluster import prefetch_everywhere
 
     return await prefetch_everywhere(

@@ -9,8 +9,8 @@ from typing import Any
 
 from ray.exceptions import RayError
 
-from aioresilient._plan.chunks import length
-from aioresilient._plan.exchange import NEWS_INTERVAL, Exchange
+from aioresilient._cluster.chunks import length
+from aioresilient._cluster.exchange import NEWS_INTERVAL, Exchange
 from aioresilient.integrations.ray._messages import Report
 from aioresilient.integrations.ray._origin import Origin
 from aioresilient.integrations.ray._shelf import Load, Shelf

@@ -60,7 +60,7 @@ def test_a_hit_neither_imports_the_engine_nor_starts_a_thread_nor_writes(cache):
         from aioresilient.integrations.flashinfer import get_cubin
 
         print(len(get_cubin(*sys.argv[1:])), threading.active_count())
-        print({"aioresilient._transfer.engine", "flashinfer"} & set(sys.modules))
+        print({"aioresilient._engine.engine", "flashinfer"} & set(sys.modules))
     """
     done = run_python(code, NAME, SHA256)
     assert done.stdout == f"{len(CUBIN)} 1\nset()\n", done.stderr

@@ -1,0 +1,158 @@
+"""The public client: one pool of connections, and the settings of all its calls."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, Unpack, overload
+
+from aioresilient._api.configure import make_settings
+from aioresilient._api.job import Job
+from aioresilient._api.options import (
+    FetchOptions,
+    PrefetchOptions,
+    ResolveOptions,
+    SourceList,
+    fetch_request,
+    prefetch_request,
+    prefetch_result,
+    resolve_request,
+)
+from aioresilient._api.runner import EngineRunner
+from aioresilient._model.manifest import Manifest
+from aioresilient._model.request import SourceLike, StrPath
+from aioresilient._retry import Retry
+from aioresilient._tasks.threads import outwait
+
+if TYPE_CHECKING:
+    import httpx2
+
+
+class Client:
+    """One pool of connections. Its callers share it, and share transfers of the same file.
+
+    Any thread, event loop or forked child may use it. Making one starts nothing.
+
+    Args:
+        token: For the Hub alone. None looks where huggingface_hub does, and False sends none.
+        endpoint: The Hub's URL, instead of `HF_ENDPOINT` or huggingface.co.
+        headers: By origin, and sent to no other: `{"https://example.com": {"X-Key": "..."}}`.
+        buckets: obstore's options by bucket: `{"s3://name": {"region": "eu-west-1"}}`.
+        connections: The most that it opens. It uses as many of them as add speed.
+        max_rate: For all its calls together, in bytes a second or as text such as "50M".
+        retry: A `Retry`, whose `attempts` and `timeout` count from the last new byte.
+        transport: A function that makes an httpx2 transport. It is called on the I/O thread.
+    """
+
+    def __init__(
+        self,
+        *,
+        token: str | bool | None = None,
+        endpoint: str | None = None,
+        headers: Mapping[str, Mapping[str, str]] | None = None,
+        buckets: Mapping[str, Mapping[str, Any]] | None = None,
+        connections: int | None = None,
+        max_rate: float | str | None = None,
+        retry: Retry | None = None,
+        transport: "Callable[[], httpx2.AsyncBaseTransport] | None" = None,
+    ) -> None:
+        settings = make_settings(
+            token=token,
+            endpoint=endpoint,
+            headers=headers,
+            buckets=buckets,
+            connections=connections,
+            max_rate=max_rate,
+            retry=retry,
+            transport=transport,
+        )
+        self._session = EngineRunner(replace(settings, keep_idle=True))
+
+    @overload
+    async def prefetch(
+        self, source: SourceLike, to: StrPath | None = None, **options: Unpack[PrefetchOptions]
+    ) -> Path: ...
+    @overload
+    async def prefetch(
+        self, source: SourceList, to: StrPath | None = None, **options: Unpack[PrefetchOptions]
+    ) -> list[Path]: ...
+    async def prefetch(
+        self,
+        source: SourceLike | SourceList,
+        to: StrPath | None = None,
+        **options: Unpack[PrefetchOptions],
+    ) -> Path | list[Path]:
+        """`aioresilient.prefetch`, on this client."""
+        request = prefetch_request(source, to, options)
+        paths = await self._session.download(request, options.get("progress")).wait()
+        return prefetch_result(request, paths)
+
+    @overload
+    def start_prefetch(
+        self, source: SourceLike, to: StrPath | None = None, **options: Unpack[PrefetchOptions]
+    ) -> Job[Path]: ...
+    @overload
+    def start_prefetch(
+        self, source: SourceList, to: StrPath | None = None, **options: Unpack[PrefetchOptions]
+    ) -> Job[list[Path]]: ...
+    def start_prefetch(
+        self,
+        source: SourceLike | SourceList,
+        to: StrPath | None = None,
+        **options: Unpack[PrefetchOptions],
+    ) -> Job[Path | list[Path]]:
+        """`aioresilient.start_prefetch`, on this client. Closing the client cancels the job."""
+        request = prefetch_request(source, to, options)
+        call = self._session.download(request, options.get("progress"))
+        return Job(call, partial(prefetch_result, request))
+
+    async def fetch(
+        self, url: StrPath, to: StrPath | None = None, **options: Unpack[FetchOptions]
+    ) -> Path:
+        """`aioresilient.fetch`, on this client."""
+        request = fetch_request(url, to, options)
+        [path] = await self._session.download(request, options.get("progress")).wait()
+        return path
+
+    async def resolve(self, source: SourceLike, **options: Unpack[ResolveOptions]) -> Manifest:
+        """List the files that `prefetch` would fetch, pinned to the version that is there now."""
+        request = resolve_request(source, options)
+        [resolved] = await self._session.resolve(request, options.get("progress")).wait()
+        return resolved.manifest
+
+    async def download(
+        self, manifest: Manifest, to: StrPath | None = None, **options: Unpack[PrefetchOptions]
+    ) -> Path:
+        """Fetch a manifest's files into `to`, or the current folder, without listing anything."""
+        if not isinstance(manifest, Manifest):
+            raise TypeError(
+                "download takes a Manifest, from resolve or Manifest.from_json; "
+                "use prefetch for any other source."
+            )
+        return await self.prefetch(manifest, to, **options)
+
+    async def aclose(self) -> None:
+        """Cancel its calls and jobs, wait for their clean-up, and close its connections."""
+        if closing := self._session.close():
+            await outwait(closing.watch(), limit=None)
+            closing.result()
+
+    def close(self) -> None:
+        """`aclose`, for blocking code."""
+        if closing := self._session.close():
+            closing.block()
+            closing.result()
+
+    async def __aenter__(self) -> Self:
+        self._session.check_open()
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.aclose()
+
+    def __enter__(self) -> Self:
+        self._session.check_open()
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()

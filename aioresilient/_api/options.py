@@ -1,0 +1,150 @@
+"""The options of one call: their names, their types, and the request that they make."""
+
+import math
+import os
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypedDict
+
+from aioresilient._api.configure import checked_headers, checked_token
+from aioresilient._model.manifest import Manifest
+from aioresilient._model.request import Request, SourceLike, StrPath
+from aioresilient._progress.snapshot import Progress
+from aioresilient._retry import checks
+
+SourceList = list[Any] | tuple[SourceLike, ...]
+"""`list` is invariant, so a narrower one would turn `list[str]` away."""
+Listener = Callable[[Progress], object] | bool | None
+
+
+class _Common(TypedDict, total=False):
+    mirrors: StrPath | Iterable[StrPath] | None
+    token: str | bool | None
+    progress: Listener
+    timeout: float | None
+
+
+class ResolveOptions(_Common, total=False):
+    revision: str | None
+    include: str | Iterable[str] | None
+    exclude: str | Iterable[str] | None
+    weights: str | None
+    checksums: StrPath | None
+    cache_dir: StrPath | None
+
+
+class PrefetchOptions(ResolveOptions, total=False):
+    fresh: bool
+
+
+class FetchOptions(_Common, total=False):
+    sha256: str | None
+    headers: Mapping[str, str] | None
+    fresh: bool
+
+
+_ELSEWHERE = {
+    "allow_patterns": "use include=",
+    "ignore_patterns": "use exclude=",
+    "local_dir": "use to=",
+    "filename": "put the file after the repository, as in org/name/config.json",
+    "repo_type": "put the type before the repository, as in datasets/org/name",
+    "local_files_only": "set HF_HUB_OFFLINE=1",
+    "max_workers": "use Client(connections=...)",
+    "tqdm_class": "use progress=",
+    "sha256": "use fetch() for one file with a known digest",
+} | {
+    name: f"use Client({name}=...)"
+    for name in ("endpoint", "headers", "buckets", "connections", "max_rate", "retry", "transport")
+}
+
+
+def prefetch_request(
+    source: SourceLike | SourceList, to: StrPath | None, options: PrefetchOptions
+) -> Request:
+    _check_names(options, PrefetchOptions)
+    if isinstance(source, list | tuple):
+        return _request(source, to, options, side_by_side=True)
+    return _request([source], to, options)
+
+
+def prefetch_result(request: Request, paths: list[Path]) -> Path | list[Path]:
+    return paths if request.side_by_side else paths[0]
+
+
+def fetch_request(url: StrPath, to: StrPath | None, options: FetchOptions) -> Request:
+    _check_names(options, FetchOptions)
+    return _request([url], to, options, one_file=True)
+
+
+def resolve_request(source: SourceLike, options: ResolveOptions) -> Request:
+    _check_names(options, ResolveOptions)
+    return _request([source], None, options)
+
+
+def _request(
+    sources: Iterable[object],
+    to: StrPath | None,
+    options: Mapping[str, Any],
+    *,
+    side_by_side: bool = False,
+    one_file: bool = False,
+) -> Request:
+    timeout = options.get("timeout")
+    checks.check_time_limit("timeout", timeout)
+    return Request(
+        sources=tuple(map(_source, sources)),
+        to=_place("to", to),
+        side_by_side=side_by_side,
+        one_file=one_file,
+        revision=_text("revision", options.get("revision")),
+        include=_items("include", options.get("include"), _text),
+        exclude=_items("exclude", options.get("exclude"), _text),
+        weights=_text("weights", options.get("weights")),
+        mirrors=_items("mirrors", options.get("mirrors"), _place),
+        checksums=_place("checksums", options.get("checksums")),
+        sha256=_text("sha256", options.get("sha256")),
+        headers=checked_headers(options.get("headers") or {}),
+        token=checked_token(options.get("token")),
+        cache_dir=_place("cache_dir", options.get("cache_dir")),
+        fresh=bool(options.get("fresh")),
+        timeout=None if timeout == math.inf else timeout,
+    )
+
+
+def _check_names(options: Mapping[str, object], known: type) -> None:
+    for name in options.keys() - known.__annotations__.keys():
+        advice = _ELSEWHERE.get(name) or f"use one of {', '.join(sorted(known.__annotations__))}"
+        raise TypeError(f"{name}= is not an option of this call; {advice}.")
+
+
+def _source(source: object) -> SourceLike:
+    if not isinstance(source, str | os.PathLike | Manifest):
+        raise TypeError(f"a source must be text, a Path or a Manifest, not {_kind(source)}.")
+    return source
+
+
+def _text(name: str, value: object) -> str | None:
+    if not isinstance(value, str | None):
+        raise TypeError(f"{name} must be text, not {_kind(value)}.")
+    return value
+
+
+def _place(name: str, value: object) -> StrPath | None:
+    if not isinstance(value, str | os.PathLike | None):
+        raise TypeError(f"{name} must be text or a Path, not {_kind(value)}.")
+    if value is not None and (value == "" or "\0" in os.fspath(value)):
+        raise ValueError(f"{name} is empty or holds a NUL character; give a path, or leave it out.")
+    return value
+
+
+def _items(name: str, value: object, check: Callable[[str, object], Any]) -> tuple[Any, ...]:
+    """A lone string is one item, not a sequence of letters."""
+    lone = isinstance(value, str | bytes) or not isinstance(value, Iterable)
+    items: Any = [value] if lone else value
+    return tuple(check(name, item) for item in items if item is not None)
+
+
+def _kind(value: object) -> str:
+    """The value itself may hold a signed URL."""
+    return type(value).__name__

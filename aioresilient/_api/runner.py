@@ -1,0 +1,94 @@
+"""An engine and its running calls, for use from any thread, and again after a fork."""
+
+import asyncio
+import os
+import weakref
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from aioresilient._api.call import Call, Reporter
+from aioresilient._api.options import Listener
+from aioresilient._engine.engine import Engine
+from aioresilient._model.request import Request
+from aioresilient._model.settings import Settings
+from aioresilient._progress.tracker import ProgressTracker
+from aioresilient._tasks.loop import LoopTask
+
+if TYPE_CHECKING:
+    from aioresilient._model.resolved import Resolved
+
+T = TypeVar("T")
+
+
+class _Share:
+    """One process's part of a session."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.engine = Engine(settings)
+        self.running: set[LoopTask[Any]] = set()
+
+    async def close(self) -> None:
+        unfinished = list(self.running)
+        for work in unfinished:
+            work.cancel()
+        if unfinished:
+            await asyncio.wait([work.watch() for work in unfinished])
+        await self.engine.aclose()
+
+
+class EngineRunner:
+    """What every face holds. One that is dropped closes itself once its last call has ended."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        # A child keeps its parent's share untouched: their sockets are the same ones.
+        self._shares: dict[int, _Share] = {}
+        self._closed = False
+        self._finalizer = weakref.finalize(self, _start_closing, self._shares)
+        self._finalizer.atexit = False
+
+    def download(self, request: Request, progress: Listener = None) -> Call[list[Path]]:
+        return self._start(Engine.download, request, progress)
+
+    def resolve(self, request: Request, progress: Listener = None) -> "Call[list[Resolved]]":
+        return self._start(Engine.resolve, request, progress)
+
+    def _start(
+        self,
+        method: Callable[[Engine, Request, ProgressTracker], Awaitable[T]],
+        request: Request,
+        progress: Listener,
+    ) -> Call[T]:
+        self.check_open()
+        tracker = ProgressTracker()
+        reporter = Reporter(progress, tracker)
+        pid = os.getpid()
+        share = self._shares.get(pid) or self._shares.setdefault(pid, _Share(self._settings))
+
+        async def run() -> T:
+            if self._closed:  # Meanwhile, so that the closing may have missed this call.
+                raise asyncio.CancelledError
+            return await method(share.engine, request, tracker)
+
+        work = LoopTask(run)
+        share.running.add(work)
+        work.ended.add_done_callback(lambda _: share.running.discard(work))
+        if self._closed:
+            work.cancel()
+        return Call(work, tracker, reporter)
+
+    def check_open(self) -> None:
+        if self._closed:
+            raise RuntimeError("this client has been closed; make a new one")
+
+    def close(self) -> LoopTask[None] | None:
+        """Start cancelling its calls and closing its connections. None if it was never used."""
+        self._closed = True
+        self._finalizer.detach()
+        return _start_closing(self._shares)
+
+
+def _start_closing(shares: dict[int, _Share]) -> LoopTask[None] | None:
+    share = shares.get(os.getpid())
+    return None if share is None else LoopTask(share.close)

@@ -1,0 +1,52 @@
+"""Showing which files are in place, for --dry-run and `verify`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from aioresilient._cli.output import Output
+from aioresilient._engine.manifest import Inventory
+from aioresilient._model.entry import Entry
+from aioresilient._progress.summary import count, size
+
+State = Literal["present", "missing", "wrong"]
+
+
+def _files(survey: Inventory, states: Sequence[State]) -> Iterator[tuple[Entry, State]]:
+    return ((entry, state) for state in states for entry in getattr(survey, state))
+
+
+def show_files(surveys: Sequence[Inventory], output: Output, states: Sequence[State]) -> None:
+    for survey in surveys:
+        root = str(survey.root)
+        prefix = f"{root}: " if len(surveys) > 1 else ""
+        for entry, state in sorted(_files(survey, states), key=lambda pair: pair[0].path):
+            amount = "?" if entry.size is None else size(entry.size)
+            output.result(
+                f"{state:<7}  {amount:>9}  {prefix}{entry.path}",
+                "file",
+                state=state,
+                root=root,
+                path=entry.path,
+                size=entry.size,
+            )
+
+
+@dataclass(frozen=True, slots=True)
+class FileTotals:
+    files: int
+    size: int
+    exact: bool
+
+    @classmethod
+    def of(cls, surveys: Sequence[Inventory], *states: State) -> Self:
+        sizes = [entry.size for survey in surveys for entry, _ in _files(survey, states)]
+        return cls(len(sizes), sum(filter(None, sizes)), None not in sizes)
+
+    def __str__(self) -> str:
+        files = count(self.files, "file")
+        return (
+            f"{files} ({'' if self.exact else 'at least '}{size(self.size)})"
+            if self.size
+            else files
+        )

@@ -1,0 +1,162 @@
+"""From what was typed to an engine and a request for it."""
+
+import re
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, TypeVar
+
+import click
+
+from aioresilient._api.configure import make_settings
+from aioresilient._cli.options import Options
+from aioresilient._cli.output import TYPED, Output
+from aioresilient._cli.running import run
+from aioresilient._engine.engine import Engine
+from aioresilient._model.limits import MAX_MANIFEST_BYTES
+from aioresilient._model.location import RepoLocation, parse_source
+from aioresilient._model.manifest import Manifest
+from aioresilient._model.paths import quoted
+from aioresilient._model.request import Request, SourceLike
+from aioresilient._model.select import select
+from aioresilient._progress.tracker import ProgressTracker
+from aioresilient._sources.hub_env import endpoint
+
+T = TypeVar("T")
+
+_SOURCE = re.compile(
+    r"""[\w+]+://.* | (?:\.\.?|~[^/]*)(?:/.*)? | /.*   # A URL or a local path.
+      | (?:www\.)?(?:huggingface|hf)\.co/.*
+      | (?:(?:models|datasets|spaces|kernels)/)?[\w.-]+/  # A repository whose name...
+        (?![^@]*\.[A-Za-z]\w*$)[\w.-]+(?:@.+)?            # ...has no extension.""",
+    re.VERBOSE,
+)
+_SOURCE_OR_FILE = re.compile(r"[\w.-]+/[\w.-]+(?:/[^*?]*[^*?/])?")
+"""`onnx/model.onnx` is a file, but `openai/whisper-tiny.en` is a repository."""
+
+
+@dataclass(frozen=True, slots=True)
+class Invocation:
+    engine: Engine
+    request: Request
+    output: Output
+    file: str | None = None
+    """The one file that was named after a repository, if that is all that was asked for."""
+    started: float = field(default_factory=time.monotonic)
+
+    def run(
+        self, step: Callable[[Request, ProgressTracker], Awaitable[T]], *, summary: bool = False
+    ) -> T:
+        """Call one of the engine's methods. The steps of a command share one --timeout."""
+        request = self.request
+        if request.timeout is not None:
+            left = request.timeout - (time.monotonic() - self.started)
+            request = replace(request, timeout=max(round(left, 1), min(request.timeout, 0.1)))
+        return run(lambda tracker: step(request, tracker), self.output, summary=summary)
+
+    def amended(self, **changes: Any) -> Self:
+        return replace(self, request=replace(self.request, **changes))
+
+
+def prepare(options: Options, output: Output) -> Invocation:
+    try:
+        settings = make_settings(
+            token=options.token, connections=options.connections, max_rate=options.max_rate
+        )
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
+    request = Request(
+        sources=_sources(options, options.words[:1]),
+        to=options.to,
+        revision=options.revision,
+        include=options.include,
+        exclude=options.exclude,
+        weights=options.weights,
+        mirrors=options.mirrors,
+        checksums=options.checksums,
+        sha256=options.sha256,
+        cache_dir=options.cache_dir,
+        fresh=options.fresh or options.force_download,
+        distrust=options.force_download,
+        timeout=options.timeout,
+    )
+    invocation = Invocation(Engine(settings), request, output)
+    if len(options.words) < 2:
+        return invocation
+    names = _file_names(options.words[1:], invocation)
+    if not names:
+        return invocation.amended(sources=_sources(options, options.words), side_by_side=True)
+    _check_not_excluded(names)
+    alone = len(names) == 1 and not options.include and not re.search(r"[*?]|/$", names[0])
+    invocation = invocation.amended(include=(*names, *options.include))
+    return replace(invocation, file=names[0] if alone else None)
+
+
+def _check_not_excluded(names: tuple[str, ...]) -> None:
+    """huggingface-cli took several patterns after one --exclude. Here they would be fetched."""
+    typed = click.get_current_context().meta.get(TYPED, ())
+    for flag, word in zip(typed, typed[2:], strict=False):
+        if flag == "--exclude" and word in names:
+            raise click.UsageError(
+                f"it is unclear whether {quoted(word)} is wanted; "
+                "write --include or --exclude before it"
+            )
+
+
+def _sources(options: Options, words: tuple[str, ...]) -> tuple[SourceLike, ...]:
+    if options.manifest is not None:
+        if words:
+            raise click.UsageError("--manifest takes the place of SOURCE; give only one of them")
+        return (Manifest.from_json(options.manifest.read(MAX_MANIFEST_BYTES + 1)),)
+    if not words:
+        raise click.UsageError("no source is given; name a repository (org/name), URL or folder")
+    return tuple(_of_type(word, options) for word in words)
+
+
+def _of_type(word: str, options: Options) -> str:
+    """Apply --repo-type to a source that does not say its own."""
+    if options.repo_type is None:
+        return word
+    source = parse_source(word, revision=options.revision, endpoint=endpoint())
+    if not isinstance(source, RepoLocation) or source.kind == options.repo_type:
+        return word
+    if not word.strip().startswith(source.repo):
+        raise click.UsageError(
+            f"{source.repo} is given as a {source.kind} and as a {options.repo_type}; "
+            "drop --repo-type"
+        )
+    return f"{options.repo_type}s/{word.strip()}"
+
+
+def _file_names(words: tuple[str, ...], invocation: Invocation) -> tuple[str, ...]:
+    """The words after the first, if they name files in it, as they do for `hf download`."""
+    first = str(invocation.request.sources[0])
+    source = parse_source(first, revision=invocation.request.revision, endpoint=endpoint())
+    if all(map(_SOURCE.fullmatch, words)) or not isinstance(source, RepoLocation):
+        return ()
+    if len(words) == 1 and not _SOURCE_OR_FILE.fullmatch(words[0]):
+        return words
+
+    whole = invocation.amended(include=(), exclude=(), weights=None, sha256=None)
+    [resolved] = whole.run(invocation.engine.resolve)
+    files = resolved.manifest.files
+    tops = {entry.path.partition("/")[0] for entry in files}
+    names = [word for word in words if _is_file_name(word, tops)]
+    if not names:
+        return ()
+    if len(names) < len(words):
+        other = next(word for word in words if word not in names)
+        raise click.UsageError(
+            f"{source.repo} has no {quoted(other.partition('?')[0])}, and file names cannot be "
+            "mixed with further sources; check the name, or run two commands"
+        )
+    # One matching pattern would satisfy the engine, but every name must match.
+    for name in set(names) - {entry.path for entry in files}:
+        select(files, include=[name], what=source.repo)
+    return words
+
+
+def _is_file_name(word: str, tops: set[str]) -> bool:
+    if word.partition("/")[0] in tops:
+        return True
+    return not (_SOURCE.fullmatch(word) or _SOURCE_OR_FILE.fullmatch(word))

@@ -1,0 +1,1 @@
+"""Downloading one file in ranges, from one mirror or several."""

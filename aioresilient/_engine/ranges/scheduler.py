@@ -1,0 +1,112 @@
+"""Which stream reads which bytes of one file.
+
+Invariant: every byte is in exactly one state. It is free, or in the unread part of one lease, or
+read. So no byte is written twice, and the hash of a written prefix stays true.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from aioresilient._model.ranges import RangeSet
+
+ENDLESS = 1 << 62
+"""Stands for the size of a file until it is known."""
+SMALLEST_THEFT = 128 * 1024
+
+
+@dataclass(slots=True, eq=False)
+class Lease:
+    """Bytes that one stream is to read. It raises `position`; a thief may lower `end`."""
+
+    position: int
+    end: int
+    start: int
+    since: float | None = None
+    """When its reply began. A lease without one cannot be judged, and is not stolen from."""
+
+
+@dataclass(frozen=True, slots=True)
+class HostSpeed:
+    """What a new stream can expect of a host."""
+
+    rate: float
+    latency: float
+
+
+class Scheduler:
+    def __init__(self, size: int | None) -> None:
+        self._free = RangeSet([(0, ENDLESS if size is None else size)])
+        self._leases: list[Lease] = []
+
+    @property
+    def complete(self) -> bool:
+        return not self._free and all(lease.position >= lease.end for lease in self._leases)
+
+    @property
+    def has_leases(self) -> bool:
+        return bool(self._leases)
+
+    @property
+    def free_bytes(self) -> int:
+        return self._free.total
+
+    def skip(self, spans: Iterable[tuple[int, int]]) -> None:
+        """Leave out bytes that need no reading. Call it while no lease is out."""
+        assert not self._leases
+        for start, end in spans:
+            self._free.remove(start, end)
+
+    def cut_off(self, size: int) -> None:
+        """Take in the size of the file, once it is known."""
+        self._free.remove(size, ENDLESS)
+        for lease in self._leases:
+            lease.end = max(lease.position, min(lease.end, size))
+
+    def take(self, length: int, *, at_or_after: int = 0) -> Lease | None:
+        """Lease the lowest free bytes, which keeps the hasher fed."""
+        gap = self._free.first_from(at_or_after)
+        if gap is None:
+            return None
+        start, end = gap
+        if end - start > length + length // 4:  # A crumb is not worth a request of its own.
+            end = start + length
+        self._free.remove(start, end)
+        return self._lend(start, end)
+
+    def give_back(self, lease: Lease) -> None:
+        self._leases.remove(lease)
+        self._free.add(lease.position, lease.end)
+
+    def has_work(self, now: float, pace: HostSpeed | None) -> bool:
+        return bool(self._free) or (pace is not None and self._theft(now, pace) is not None)
+
+    def steal(self, now: float, pace: HostSpeed) -> Lease | None:
+        """Take the tail of the lease that would end last, so that both end together."""
+        theft = self._theft(now, pace)
+        if theft is None:
+            return None
+        victim, cut = theft
+        end, victim.end = victim.end, cut
+        return self._lend(cut, end)
+
+    def _lend(self, start: int, end: int) -> Lease:
+        lease = Lease(position=start, end=end, start=start)
+        self._leases.append(lease)
+        return lease
+
+    def _theft(self, now: float, pace: HostSpeed) -> tuple[Lease, int] | None:
+        # A theft costs the victim its connection and what was in flight on it, so it must save
+        # clearly more than the time that it takes to start a request.
+        best_saving = max(0.25, 2 * pace.latency)
+        best = None
+        for lease in self._leases:
+            if lease.since is None or now - lease.since < max(0.1, pace.latency):
+                continue
+            rate = max(1.0, (lease.position - lease.start) / (now - lease.since))
+            left = lease.end - lease.position
+            together = (left + pace.rate * pace.latency) / (rate + pace.rate)
+            cut = lease.position + max(1, int(rate * together))
+            saving = left / rate - together
+            if saving > best_saving and lease.end - cut >= SMALLEST_THEFT:
+                best_saving, best = saving, (lease, cut)
+        return best

@@ -1,0 +1,164 @@
+"""Requests through an httpx2 transport: the user's own, or one for an HTTPS or SOCKS proxy."""
+
+import asyncio
+import contextlib
+import ssl
+from collections.abc import Mapping
+
+import httpx2
+
+from aioresilient._http.address import Address
+from aioresilient._http.proxies import refused_by_proxy, unusable_proxy
+from aioresilient._http.response import LINGER, Response, header_map, transient_error
+from aioresilient._http.tls import chosen_trust, make_context, untrusted
+from aioresilient._retry.chain import causes
+from aioresilient._retry.classify import is_transient
+
+_READ_AHEAD = 2
+_CLOSE_SECONDS = 2.0
+
+Pieces = asyncio.Queue[bytes | Exception]
+"""A body; the empty piece ends it."""
+
+
+class Adapter:
+    """Each exchange has a task of its own, cancelled once at most: twice loses httpx2 a slot."""
+
+    def __init__(self, transport: httpx2.AsyncBaseTransport) -> None:
+        self._transport = transport
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    @classmethod
+    def through(cls, proxy: str) -> "Adapter":
+        context = make_context(chosen_trust())
+        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=64)
+        try:
+            secure = proxy.lower().startswith("https:")
+            via = httpx2.Proxy(proxy, ssl_context=context if secure else None)
+            return cls(httpx2.AsyncHTTPTransport(verify=context, proxy=via, limits=limits))
+        except (ImportError, ValueError, httpx2.InvalidURL):
+            raise unusable_proxy(proxy) from None
+
+    async def ask(self, method: str, address: Address, headers: Mapping[str, str]) -> Response:
+        head: asyncio.Future[Response] = asyncio.get_running_loop().create_future()
+        task = asyncio.create_task(self._exchange(method, address, headers, head))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        try:
+            return await head
+        except asyncio.CancelledError:
+            _cancel_once(task)
+            raise
+
+    async def aclose(self) -> None:
+        for task in self._tasks:
+            _cancel_once(task)
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=_CLOSE_SECONDS)
+        await self._transport.aclose()
+
+    async def _exchange(
+        self,
+        method: str,
+        address: Address,
+        headers: Mapping[str, str],
+        head: asyncio.Future[Response],
+    ) -> None:
+        pieces: Pieces = asyncio.Queue(_READ_AHEAD)
+        try:
+            reply = await self._transport.handle_async_request(_request(method, address, headers))
+            try:
+                head.set_result(_AdaptedResponse(address, reply, pieces))
+                assert isinstance(reply.stream, httpx2.AsyncByteStream)
+                async for piece in reply.stream:
+                    if piece:
+                        await pieces.put(piece)
+            finally:
+                await reply.aclose()
+        except Exception as error:
+            if not head.done():
+                head.set_exception(_translate(error, address))
+            elif not head.cancelled():
+                await pieces.put(_translate(error, address))
+        else:
+            await pieces.put(b"")
+
+
+class _AdaptedResponse(Response):
+    def __init__(self, address: Address, reply: httpx2.Response, pieces: Pieces) -> None:
+        super().__init__(address, reply.status_code, header_map(reply.headers.raw))
+        self._task = asyncio.current_task()
+        self._pieces = pieces
+        self._spare = memoryview(b"")
+        self._received = 0
+        self._end: bytes | Exception | None = None
+
+    async def readinto(self, buffer: memoryview) -> int:
+        try:
+            return await self._fill(buffer)
+        except asyncio.CancelledError:
+            self.close()
+            raise
+
+    async def _fill(self, buffer: memoryview) -> int:
+        filled = 0
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(None) as linger:
+                while filled < len(buffer) and (self._spare or await self._next()):
+                    if not filled:
+                        linger.reschedule(asyncio.get_running_loop().time() + LINGER)
+                    count = min(len(buffer) - filled, len(self._spare))
+                    buffer[filled : filled + count] = self._spare[:count]
+                    self._spare = self._spare[count:]
+                    filled += count
+                if not self._spare and self._received == self.length:
+                    await self._next()  # The transport keeps a connection only at the very end.
+        if not filled and isinstance(self._end, Exception):
+            raise self._end
+        return filled
+
+    async def _next(self) -> bool:
+        if self._end is None:
+            piece = await self._pieces.get()
+            if piece and isinstance(piece, bytes):
+                self._spare = memoryview(piece)
+                self._received += len(piece)
+                return True
+            short = not piece and self._received < (self.length or 0)
+            self._end = transient_error(self.address, "the reply was cut short") if short else piece
+        return False
+
+    def close(self) -> None:
+        self._spare, self._end = (
+            memoryview(b""),
+            transient_error(self.address, "the reply was closed"),
+        )
+        if self._task is not None:
+            _cancel_once(self._task)
+
+
+def _cancel_once(task: asyncio.Task[None]) -> None:
+    if not task.cancelling():
+        task.cancel()
+
+
+def _request(method: str, address: Address, headers: Mapping[str, str]) -> httpx2.Request:
+    origin = address.origin
+    url = f"{'https' if origin.secure else 'http'}://{origin.authority}{address.target}"
+    fields = [(name.encode(), value.encode()) for name, value in headers.items()]
+    request = httpx2.Request(method, url, headers=fields)
+    if request.url.raw_path != address.target.encode():  # Normalising would void a signature.
+        request.extensions["target"] = address.target.encode()
+    return request
+
+
+def _translate(error: Exception, address: Address) -> Exception:
+    """A network error as one of ours. Its text stays behind, since it may quote the URL."""
+    for link in causes(error):
+        if isinstance(link, ssl.SSLCertVerificationError):
+            return untrusted(address.origin.key, link)
+    if isinstance(error, httpx2.ProxyError) and str(error)[:3] in ("403", "407"):
+        return refused_by_proxy(address.origin, int(str(error)[:3]))
+    if isinstance(error, httpx2.TransportError | OSError) or is_transient(error):
+        return transient_error(address, f"the transport failed with {type(error).__name__}")
+    return error

@@ -1,0 +1,175 @@
+"""A non-blocking socket, plain or TLS, that reads only when asked, into the asker's memory.
+
+The loop's own transports push: they buffer and copy ciphertext, cannot be closed at once, and read
+on while nobody has room. Here the kernel holds what has not been asked for, and TCP slows the peer.
+"""
+
+import asyncio
+import os
+import socket
+import ssl
+from collections.abc import Callable
+from typing import Any
+
+_WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+_PIECE = 64 << 10
+
+
+class SocketStream:
+    """For one task at a time. Failures are `OSError`s."""
+
+    def __init__(self, sock: socket.socket) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._socket = sock
+        self._read_into: Callable[[int, memoryview], Any] = lambda _, room: sock.recv_into(room)
+        self._descriptor = sock.fileno()
+        self._watched = False
+        self._step: Callable[[], bool] | None = None
+        self._waiter: asyncio.Future[None] | None = None
+        self._on_noise: Callable[[], None] | None = None
+        self.ended = False
+        """The peer has closed, and all that it sent has been read."""
+
+    async def start_tls(self, context: ssl.SSLContext, host: str) -> None:
+        name = host.partition("%")[0].rstrip(".").encode()  # Text would import the idna codec.
+        self._socket = secure = context.wrap_socket(
+            self._socket, server_hostname=name, do_handshake_on_connect=False
+        )
+        self._read_into = secure.read  # `recv_into` only wraps it.
+        while True:
+            try:
+                return secure.do_handshake()
+            except _WOULD_BLOCK as block:
+                await self._unblocked(block)
+
+    async def send(self, data: bytes) -> None:
+        while data:
+            try:
+                data = data[self._socket.send(data) :]
+            except _WOULD_BLOCK as block:
+                await self._unblocked(block)
+
+    def receive(self) -> bytes:
+        """Some of what has arrived; nothing if none has, or at the end."""
+        try:
+            data = self._socket.recv(_PIECE)
+        except _WOULD_BLOCK:
+            return b""
+        self.ended = not data
+        return data
+
+    def receive_into(self, buffer: memoryview) -> int:
+        """As `receive`, but as much as fits. Raises `BrokenAfter`."""
+        filled, size, read = 0, len(buffer), self._read_into
+        try:
+            while filled < size:  # TLS gives one record, of 16 KiB at most, to a call.
+                count = read(size - filled, buffer[filled:])
+                if not count:
+                    self.ended = True
+                    break
+                filled += count
+        except _WOULD_BLOCK:
+            pass
+        except OSError as error:
+            raise BrokenAfter(filled, error) from None
+        return filled
+
+    async def until(self, step: Callable[[], bool]) -> None:
+        """Call `step` whenever bytes arrive, without waking the task, until it returns true."""
+        self._watch()
+        self._step = step
+        self._waiter = waiter = self._loop.create_future()
+        try:
+            await waiter
+        finally:
+            if self._waiter is waiter:
+                self._step = self._waiter = None
+
+    def wake(self) -> None:
+        """End the wait in `until`."""
+        if self._waiter is not None and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    def rest(self, on_noise: Callable[[], None]) -> None:
+        """Until `resume`, call `on_noise` if the peer closes, or speaks out of turn."""
+        self._on_noise = on_noise
+        self._watch()
+
+    def resume(self) -> None:
+        self._on_noise = None
+
+    def has_unread(self) -> bool:
+        """Whether TLS holds decrypted bytes, of which the loop would never hear."""
+        return isinstance(self._socket, ssl.SSLSocket) and self._socket.pending() > 0
+
+    def close(self) -> None:
+        self._on_noise = None
+        self._unwatch()
+        self._socket.close()
+        if self._waiter is not None and not self._waiter.done():
+            self._waiter.set_exception(ConnectionAbortedError("the connection was closed"))
+
+    def _watch(self) -> None:
+        if not self._watched:
+            self._loop.add_reader(self._descriptor, self._on_readable)
+            self._watched = True
+
+    def _unwatch(self) -> None:
+        if self._watched:
+            self._watched = False
+            self._loop.remove_reader(self._descriptor)
+
+    def _on_readable(self) -> None:
+        waiter, step = self._waiter, self._step
+        if waiter is not None and step is not None:
+            # The last step may close the stream, or pass it on before its own task has woken.
+            self._waiter = self._step = None
+            try:
+                if waiter.done():
+                    return
+                if step():
+                    waiter.set_result(None)
+                else:
+                    self._waiter, self._step = waiter, step
+            except Exception as error:
+                waiter.set_exception(error)
+        elif self._on_noise is None:
+            self._unwatch()  # Only now, since most waits follow one another and this is a syscall.
+        elif self._is_noisy():
+            self._on_noise()
+
+    def _is_noisy(self) -> bool:
+        try:  # TLS session tickets make the socket readable too.
+            return bool(self.receive()) or self.ended
+        except OSError:
+            return True
+
+    async def _unblocked(self, block: OSError) -> None:
+        if isinstance(block, ssl.SSLWantReadError):
+            await self.until(lambda: True)
+            return
+        writable = asyncio.Event()
+        self._loop.add_writer(self._descriptor, writable.set)
+        try:
+            await writable.wait()
+        finally:
+            self._loop.remove_writer(self._descriptor)
+
+
+class BrokenAfter(OSError):
+    """A read failed when it had already stored `count` good bytes."""
+
+    def __init__(self, count: int, error: OSError) -> None:
+        super().__init__(describe(error))
+        self.count = count
+
+
+def describe(error: OSError) -> str:
+    """A few words on a network error, without the addresses that the loop adds."""
+    if isinstance(error, ssl.SSLError):
+        reason = getattr(error, "reason", None) or "the connection was closed"
+        return f"TLS failed ({reason.lower().replace('_', ' ')})"
+    if isinstance(error, socket.gaierror):
+        return f"the host's name was not found ({error.strerror})"
+    text = os.strerror(error.errno) if error.errno else str(error) or type(error).__name__
+    return text[:1].lower() + text[1:]

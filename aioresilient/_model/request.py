@@ -1,0 +1,58 @@
+"""What one call asks for."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from aioresilient._model.manifest import Manifest
+from aioresilient.errors import DiskError
+
+StrPath = str | os.PathLike[str]
+SourceLike = StrPath | Manifest
+
+
+def _current_folder() -> str:
+    """Empty if it was removed, as a deployment does to a running service's."""
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        return ""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Request:
+    """The public options, gathered. It is made on the caller's thread."""
+
+    sources: tuple[SourceLike, ...]
+    to: StrPath | None = None
+    side_by_side: bool = False
+    """Each source lands in `to` under its own name, as when there are several."""
+    one_file: bool = False
+    """The source must be one file, and `to` names it unless it is a folder, even on the Hub."""
+    revision: str | None = None
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    weights: str | None = None
+    mirrors: tuple[StrPath, ...] = ()
+    checksums: StrPath | None = None
+    """A checksum list, which names the files under the source."""
+    sha256: str | None = None
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """For the origin of the source alone."""
+    token: str | bool | None = field(default=None, repr=False)
+    cache_dir: StrPath | None = None
+    fresh: bool = False
+    """Drop what earlier runs left unfinished."""
+    timeout: float | None = None
+    distrust: bool = False
+    """Hash the files that are there already, instead of believing names and records."""
+    lock_beside: bool = False
+    """Lock `<file>.lock`, as other programs that fill the same folder do, and never delete it."""
+    cwd: str = field(default_factory=_current_folder)
+    """What relative paths start from, whatever the caller does with its own meanwhile."""
+
+    def absolute(self, path: StrPath) -> str:
+        place = os.path.join(self.cwd, os.path.expanduser(path))
+        if not os.path.isabs(place):
+            raise DiskError("the current folder no longer exists; change folder, or use full paths")
+        return os.path.normpath(place)

@@ -1,0 +1,17 @@
+"""A source, once it is known what it holds."""
+
+from dataclasses import dataclass
+
+from aioresilient._model.manifest import Manifest
+from aioresilient._model.pin import Pin
+
+
+@dataclass(frozen=True, slots=True)
+class Resolved:
+    manifest: Manifest
+    pin: Pin | None = None
+    """For a source on the Hub."""
+    single: bool = False
+    """The source names one file."""
+    link: bool = False
+    """It is a download link of the Hub, which lands in `to` as any other URL does."""

@@ -1,0 +1,101 @@
+"""Choosing files: by sub-path, by pattern and by the format of their weights."""
+
+import fnmatch
+import re
+from collections.abc import Callable, Sequence
+
+from aioresilient._model.entry import Entry
+from aioresilient._model.paths import quoted
+from aioresilient._model.weights import WEIGHT_FORMATS, keep_format
+from aioresilient.errors import NotFoundError
+
+__all__ = ["WEIGHT_FORMATS", "select"]
+
+_NAMES_SHOWN = 8
+
+
+def select(
+    entries: Sequence[Entry],
+    *,
+    path: str = "",
+    include: Sequence[str] = (),
+    exclude: Sequence[str] = (),
+    weights: str | None = None,
+    what: str,
+) -> tuple[Entry, ...]:
+    """The entries that pass every test, in their order. `what` names the source in errors.
+
+    Patterns are matched against whole paths, also when `path` names a folder.
+    """
+    chosen = _below(entries, path.strip("/"), what) if path.strip("/") else entries
+    if include or exclude:
+        chosen = _matching(chosen, _listed(include), _listed(exclude), what)
+    if weights is not None:
+        chosen = keep_format(chosen, weights, what)
+    return tuple(chosen)
+
+
+def _listed(patterns: Sequence[str]) -> Sequence[str]:
+    return [patterns] if patterns and isinstance(patterns, str) else patterns
+
+
+def _below(entries: Sequence[Entry], path: str, what: str) -> list[Entry]:
+    prefix = f"{path}/"
+    chosen = [entry for entry in entries if entry.path == path or entry.path.startswith(prefix)]
+    if not chosen:
+        raise NotFoundError(
+            f"{what} has no file or folder {quoted(path)}; {_contents(entries, near=path)}"
+        )
+    return chosen
+
+
+def _matching(
+    entries: Sequence[Entry], include: Sequence[str], exclude: Sequence[str], what: str
+) -> list[Entry]:
+    paths = {entry.path for entry in entries}
+    wanted, unwanted = _matcher(include, paths), _matcher(exclude, paths)
+    included = [entry for entry in entries if wanted(entry.path)] if include else entries
+    if not included:
+        patterns = _some([quoted(pattern) for pattern in include])
+        raise NotFoundError(f"no file of {what} matches {patterns}; {_contents(entries)}")
+    chosen = [entry for entry in included if not unwanted(entry.path)]
+    if not chosen:
+        patterns = _some([quoted(pattern) for pattern in exclude])
+        raise NotFoundError(
+            f"excluding {patterns} leaves no file of {what}; "
+            f"without that there would be {_some([quoted(entry.path) for entry in included])}"
+        )
+    return chosen
+
+
+def _matcher(patterns: Sequence[str], paths: set[str]) -> Callable[[str], bool]:
+    """Match as huggingface_hub does: `*` crosses `/`, `dir/` means `dir/*`, and `\\` means `/`.
+
+    One of `paths`, such as `data[1].txt`, means that file and no other.
+    """
+    names = {pattern.replace("\\", "/") for pattern in patterns}
+    globs = [f"{name}*" if name.endswith("/") else name for name in names - paths]
+    regexes = [fnmatch.translate(glob) for glob in globs if re.search(r"[*?\[]", glob)]
+    match = re.compile("|".join(regexes) or "(?!)").match
+
+    def matches(path: str) -> bool:
+        path = path.replace("\\", "/")
+        return path in names or match(path) is not None
+
+    return matches
+
+
+def _contents(entries: Sequence[Entry], near: str = "") -> str:
+    """Say what is in the deepest folder that exists on the way to `near`."""
+    folder = near[: near.rfind("/") + 1]
+    while folder and not any(entry.path.startswith(folder) for entry in entries):
+        folder = folder[: folder.rfind("/", 0, -1) + 1]
+    inside = (entry.path[len(folder) :] for entry in entries if entry.path.startswith(folder))
+    names = sorted({"".join(path.partition("/")[:2]) for path in inside})
+    holder = quoted(folder) if folder else "it"
+    return f"{holder} holds {_some([quoted(name) for name in names]) or 'no files'}"
+
+
+def _some(names: Sequence[str]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")

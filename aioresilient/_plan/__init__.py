@@ -1,1 +1,0 @@
-"""Pure decisions: manifests, safe paths, range sets, the scheduler. No I/O, clock or asyncio."""

@@ -1,0 +1,1 @@
+"""Counting a call's progress, and showing it in a terminal, a log or a notebook."""

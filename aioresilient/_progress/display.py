@@ -1,0 +1,23 @@
+"""How progress looks in a terminal, a log and a notebook."""
+
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+from aioresilient._progress.snapshot import Progress
+
+
+def open_display() -> AbstractContextManager[Callable[[Progress], object]]:
+    """The display that `progress=True` stands for, here."""
+    if _in_notebook():
+        from aioresilient._progress.notebook import NotebookDisplay
+
+        return NotebookDisplay()
+    from aioresilient._progress.terminal import TerminalDisplay
+
+    return TerminalDisplay()
+
+
+def _in_notebook() -> bool:
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")

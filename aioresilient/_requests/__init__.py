@@ -1,0 +1,1 @@
+"""How any request is made: within the connection limits, and under the retry policy."""

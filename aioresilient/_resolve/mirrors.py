@@ -1,0 +1,55 @@
+"""Where a call's mirrors hold each file."""
+
+import os
+from collections.abc import Callable, Sequence
+
+from aioresilient._engine.kit import logger
+from aioresilient._model.entry import Entry
+from aioresilient._model.location import HubMirror, RepoLocation, parse_mirror
+from aioresilient._model.paths import printable
+from aioresilient._model.request import Request
+from aioresilient._model.urls import is_local, join, redact
+from aioresilient._sources.hub import files_url
+
+
+def mirrored(
+    request: Request,
+    entries: Sequence[Entry],
+    *,
+    single: bool,
+    repository: RepoLocation | None = None,
+    listed: bool = False,
+) -> Sequence[Entry]:
+    """The entries, each also at every mirror. It may look at the disk.
+
+    A mirror of a `single` file names that file, unless it is a folder or ends in `/`. Another Hub
+    holds the files under `repository`, which is pinned. Unless they were `listed` from a Hub in
+    this call, a bare origin may just as well be a plain server, so it is tried both ways.
+    """
+    places: list[Callable[[str], str]] = []
+    for mirror in map(parse_mirror, request.mirrors):
+        base = request.absolute(mirror.base) if is_local(mirror.base) else mirror.base
+        if is_local(base) and not os.path.exists(base):
+            logger.warning("The mirror %s does not exist", printable(base))
+        if isinstance(mirror, HubMirror) and repository is not None:
+            places.append(_below(files_url(base, repository, repository.revision)))
+            places += [] if listed else [_below(base)]
+        else:
+            places.append(_exactly(base) if single and not _is_folder(base) else _below(base))
+    if not places:
+        return entries
+    return [entry.also_at(place(entry.path) for place in places) for entry in entries]
+
+
+def _below(base: str) -> Callable[[str], str]:
+    return lambda path: join(base, path)
+
+
+def _exactly(place: str) -> Callable[[str], str]:
+    return lambda _: place
+
+
+def _is_folder(base: str) -> bool:
+    if is_local(base):
+        return os.path.isdir(base)
+    return redact(base).endswith("/") or redact(base).count("/") == 2

@@ -1,0 +1,97 @@
+"""Where a source's files go, by the rules for `to`."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from aioresilient._engine.context import Context
+from aioresilient._model.entry import Entry
+from aioresilient._model.location import locked_to
+from aioresilient._model.paths import check_path
+from aioresilient._model.request import Request
+from aioresilient._model.resolved import Resolved
+from aioresilient._model.urls import redact
+from aioresilient._sources import hub_env
+from aioresilient._store.files import status_of
+from aioresilient._store.folder import Folder
+from aioresilient._store.hub_cache import HubCache
+from aioresilient._store.layout import Layout
+from aioresilient._store.staging import folder_at
+from aioresilient.errors import DiskError
+
+
+@dataclass(frozen=True, slots=True)
+class Destination:
+    layout: Layout
+    entries: tuple[Entry, ...]
+    result: str
+    """The path that the call returns."""
+    name: str
+    blobs: str | None = None
+    """Where the Hugging Face cache keeps this repository, if it does and is not the destination."""
+
+    def cached_blob(self, entry: Entry) -> str | None:
+        return f"{self.blobs}/{entry.digest.hex}" if self.blobs and entry.digest else None
+
+    def lacking(self, entries: Sequence[Entry]) -> list[Entry]:
+        """Those of these absent files that can be neither linked nor copied from the cache."""
+        return [
+            entry
+            for entry in entries
+            if entry.size != 0
+            and self.layout.needs_bytes(entry)
+            and not ((blob := self.cached_blob(entry)) and os.path.exists(blob))
+        ]
+
+
+def folder_for(request: Request, name: str) -> str:
+    folder = request.absolute("." if request.to is None else request.to)
+    return os.path.join(folder, name) if request.side_by_side else folder
+
+
+def destination_of(context: Context, resolved: Resolved) -> Destination:
+    """It looks at the disk, and writes nothing."""
+    request, manifest, pin = context.request, resolved.manifest, resolved.pin
+    name = redact(manifest.source or manifest.name or "the manifest")
+    below = pin.source.path if pin else ""
+    if pin is not None and request.to is None and not request.one_file:
+        symlinks = not hub_env.symlinks_disabled()
+        cache = HubCache(context.cache, pin, symlinks=symlinks, distrust=request.distrust)
+        return Destination(cache, manifest.files, os.path.join(cache.root, below), name)
+    blobs = _blobs(context, resolved)
+    if request.one_file or (resolved.single and (pin is None or resolved.link)):
+        path = _file_path(request, manifest.files[0].path.rpartition("/")[2])
+        root, file_name = os.path.split(path)
+        check_path(file_name, "the destination")
+        entries = (replace(manifest.files[0], path=file_name),)
+        return Destination(_plain(request, root), entries, path, name, blobs)
+    root = folder_for(request, manifest.name or "files")
+    if os.path.exists(root) and not os.path.isdir(root):
+        raise DiskError(f"{root} is a file, but {name} needs a folder; choose another destination")
+    plain = request.lock_beside  # Other programs must see the locks, so nothing is staged.
+    layout = _plain(request, root) if plain else folder_at(root, pin, distrust=request.distrust)
+    return Destination(layout, manifest.files, os.path.join(root, below), name, blobs)
+
+
+def _blobs(context: Context, resolved: Resolved) -> str | None:
+    """A lock file, too, may name a repository whose files are in the cache."""
+    source = resolved.pin.source if resolved.pin else locked_to(resolved.manifest.source)
+    if source is None:
+        return None
+    blobs = os.path.join(context.cache, source.folder, "blobs")
+    return blobs if os.path.isdir(blobs) else None
+
+
+def _plain(request: Request, root: str) -> Folder:
+    return Folder(root, distrust=request.distrust, lock_beside=request.lock_beside)
+
+
+def _file_path(request: Request, name: str) -> str:
+    if request.to is None:
+        return request.absolute(f"./{name}")
+    to = request.absolute(request.to)
+    if request.side_by_side or os.fspath(request.to).endswith("/") or os.path.isdir(to):
+        return os.path.join(to, name)
+    if status_of(to) is not None and not os.path.isfile(to):
+        raise DiskError(f"{to} is not a regular file, and would be replaced; choose another name")
+    return to

@@ -1,0 +1,110 @@
+"""The engine's use of the combinator: limits count only the time without progress."""
+
+import asyncio
+from dataclasses import dataclass, field
+
+import pytest
+
+from aioresilient import RetryAfter, retry
+from aioresilient._retry import ProgressProbe, call_while_progressing
+from tests.support.scripts import EXACT, Script
+from tests.support.virtual_time import elapsed, on_virtual_time
+
+POLICY = retry(attempts=None, timeout=20, backoff=EXACT)
+
+
+@dataclass
+class Probe(ProgressProbe):
+    own: int = 0
+    shared: int = 0
+    time_cap: float | None = None
+    queued: float = 0.0
+    delays: list = field(default_factory=list)
+
+    def retrying(self, event):
+        self.delays.append(event.delay)
+
+
+class ThrottledError(ConnectionError):
+    def __init__(self, seconds):
+        self.retry_after = seconds
+
+
+def advancing(probe, name, script, seconds=0):
+    async def attempt():
+        await asyncio.sleep(seconds)
+        setattr(probe, name, getattr(probe, name) + (seconds or 1))
+        return script()
+
+    return attempt
+
+
+@pytest.mark.parametrize(
+    ("time_cap", "times"),
+    [(None, [0, 1, 3, 7, 15, 20]), (60, [0, 1, 3, 7, 15, 20]), (5, [0, 1, 3, 5])],
+)
+@on_virtual_time
+async def test_without_progress_the_last_attempt_comes_as_the_time_ends(time_cap, times):
+    script = Script(ConnectionError)
+    with pytest.raises(ConnectionError, match="no progress within the timeout"):
+        await call_while_progressing(POLICY, script.asynchronously, Probe(time_cap=time_cap))
+    assert script.times == times
+
+
+@on_virtual_time
+async def test_own_progress_resets_the_count_the_backoff_and_the_clock():
+    probe, script = Probe(), Script(*[ConnectionError] * 50, "done")
+    attempt = advancing(probe, "own", script, seconds=100)
+    assert await call_while_progressing(retry(attempts=2, timeout=5), attempt, probe) == "done"
+    assert probe.delays == [0] * 50
+
+
+@on_virtual_time
+async def test_shared_progress_resets_the_count_and_the_clock_but_not_the_backoff():
+    probe, script = Probe(), Script(*[ConnectionError] * 4, "done")
+    policy = retry(attempts=2, timeout=9, backoff=EXACT)
+    assert await call_while_progressing(policy, advancing(probe, "shared", script), probe) == "done"
+    assert probe.delays == [1, 2, 4, 8]
+
+
+@on_virtual_time
+async def test_queueing_spares_the_clock_but_not_the_count():
+    probe, script = Probe(), Script(ConnectionError)
+    attempt = advancing(probe, "queued", script, 100)
+    policy = retry(attempts=5, timeout=20, backoff=EXACT)
+    with pytest.raises(ConnectionError, match="no attempts are left"):
+        await call_while_progressing(policy, attempt, probe)
+    assert probe.delays == [1, 2, 4, 8]
+
+
+@pytest.mark.parametrize("kind", [ThrottledError, RetryAfter])
+@on_virtual_time
+async def test_a_wait_that_was_asked_for_is_not_lack_of_progress(kind):
+    script = Script(kind(300), kind(300), ConnectionError, "done")
+    assert await call_while_progressing(POLICY, script.asynchronously, Probe()) == "done"
+    assert 604 <= elapsed() <= 606
+
+
+@pytest.mark.parametrize(("asked", "calls"), [(601, 1), (500, 4)])
+@on_virtual_time
+async def test_a_server_cannot_keep_us_waiting_for_ever(asked, calls):
+    script = Script(ThrottledError(asked))
+    with pytest.raises(ThrottledError, match="too long a wait"):
+        await call_while_progressing(POLICY, script.asynchronously, Probe())
+    assert script.calls == calls
+
+
+@on_virtual_time
+async def test_the_users_policy_neither_interrupts_hedges_nor_judges_values():
+    events, script = [], Script(ConnectionError, "done")
+    policy = retry(attempt_timeout=1, hedge_after=1, on_result=bool, on_retry=events.append)
+    assert await call_while_progressing(policy, script.taking(100), Probe()) == "done"
+    assert (script.calls, len(events)) == (2, 1)
+
+
+@on_virtual_time
+async def test_a_permanent_error_is_raised_at_once_despite_progress():
+    probe, script = Probe(), Script(ValueError("fatal"))
+    with pytest.raises(ValueError, match="fatal"):
+        await call_while_progressing(POLICY, advancing(probe, "own", script), probe)
+    assert script.calls == 1
