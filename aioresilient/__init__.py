@@ -13,7 +13,7 @@ The package is layered, and each line imports only from the lines above it::
     _resolve                 from the text of a source to a manifest
     _engine                  the transfer; start reading at `_engine/transfer.py`
     _api _cluster            `Client`, `Job` and the functions; the plan for many nodes
-    sync storage testing
+    sync storage testing types
     integrations
     _cli
 
@@ -42,6 +42,7 @@ if TYPE_CHECKING:
         retry,
     )
     from aioresilient._tasks.anyio_group import map_bounded, open_group
+    from aioresilient._tasks.completed import as_completed
 
 __all__ = [
     "Backoff",
@@ -54,6 +55,7 @@ __all__ = [
     "RetryAfter",
     "RetryBudget",
     "RetryEvent",
+    "as_completed",
     "fetch",
     "is_transient",
     "map_bounded",
@@ -63,12 +65,13 @@ __all__ = [
     "start_prefetch",
 ]
 
-_SUBMODULES = ("errors", "integrations", "storage", "sync", "testing")
+_SUBMODULES = ("errors", "integrations", "storage", "sync", "testing", "types")
 _HOMES = dict.fromkeys(__all__, "_retry") | {
     "Client": "_api.client",
     "Job": "_api.job",
     "Manifest": "_model.manifest",
     "Progress": "_progress.snapshot",
+    "as_completed": "_tasks.completed",
     "fetch": "_api.functions",
     "map_bounded": "_tasks.anyio_group",
     "open_group": "_tasks.anyio_group",

@@ -35,7 +35,8 @@ def public(thing):
         (
             "aioresilient",
             "Backoff CircuitBreaker Client Job Manifest Progress Retry RetryAfter RetryBudget "
-            "RetryEvent fetch is_transient map_bounded open_group prefetch retry start_prefetch",
+            "RetryEvent as_completed fetch is_transient map_bounded "
+            "open_group prefetch retry start_prefetch",
         ),
         ("aioresilient.sync", "fetch prefetch"),
         (
@@ -44,6 +45,7 @@ def public(thing):
             "NotFoundError TransferError UnavailableError",
         ),
         ("aioresilient.testing", "no_waits"),
+        ("aioresilient.types", "Attempt Digest Entry FileProgress Group Handle"),
         (
             "aioresilient.storage",
             "default_initial_sleep_seconds default_max_sleep_seconds default_not_found_seconds "
@@ -81,7 +83,7 @@ def test_a_module_exports_these_names_and_documents_each(module, names):
 def test_these_submodules_are_public_and_load_as_attributes():
     found = {info.name for info in pkgutil.iter_modules(aioresilient.__path__)}
     names = {name for name in found if not name.startswith("_")}
-    assert names == {"errors", "integrations", "storage", "sync", "testing"}
+    assert names == {"errors", "integrations", "storage", "sync", "testing", "types"}
     _, modules = threads_and_modules("import aioresilient; aioresilient.sync.fetch")
     assert "aioresilient.sync" in modules
 
