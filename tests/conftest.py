@@ -17,6 +17,7 @@ import uvloop
 from hypothesis import HealthCheck, settings
 
 from tests.support import environment
+from tests.support.daemons import make_daemon, make_nginx, make_socks, make_squid  # noqa: F401
 from tests.support.http_fixtures import session, tls_server  # noqa: F401 (fixtures)
 from tests.support.hub import Hub
 from tests.support.proxy import Proxy

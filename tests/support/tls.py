@@ -12,10 +12,20 @@ def _authority():
 
 
 @functools.cache
+def _certificate():
+    return _authority().issue_cert("127.0.0.1", "127.0.0.2", "localhost")
+
+
+@functools.cache
 def server_context():
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    _authority().issue_cert("127.0.0.1", "127.0.0.2", "localhost").configure_cert(context)
+    _certificate().configure_cert(context)
     return context
+
+
+def write_server_certificate(path):
+    """Write the servers' key and certificate as one PEM file."""
+    _certificate().private_key_and_cert_chain_pem.write_to_path(str(path))
 
 
 def write_ca(path):
