@@ -1,5 +1,6 @@
 """One file at one URL. A reply is believed for what its headers say, not for what was asked."""
 
+import contextlib
 import re
 import zlib
 from dataclasses import dataclass
@@ -8,16 +9,18 @@ from aioresilient._http.client import Credentials, HttpClient
 from aioresilient._http.decode import Decoded, encoding_of
 from aioresilient._http.response import Body, Response, read_up_to, transient_error
 from aioresilient._http.status import SUCCESS, refusal
-from aioresilient._model.failures import SourceChangedError, TransientError
+from aioresilient._model.failures import TransientError
 from aioresilient._model.ranges import ByteRange
-from aioresilient._model.urls import origin_of, redact
+from aioresilient._model.urls import file_name, origin_of, redact
 from aioresilient._sources.base import Reply
+from aioresilient._sources.http import web_pages
 from aioresilient._sources.http.redirects import RedirectCache
+from aioresilient._sources.http.validators import VersionCheck, is_weak, version_of
+from aioresilient.errors import IntegrityError
 
 _CONTENT_RANGE = re.compile(
     r"bytes[ =]*(?:([0-9]{1,19})-([0-9]{1,19})|\*) */ *(?:([0-9]{1,19})|\*)", re.IGNORECASE
 )
-_ETAG_DRESS = re.compile(r'^(?:[Ww]/)?"?|(?:--?(?:gzip|br|zstd|deflate)|;gzip)?"?$')
 _SUFFIXES = {"gzip": (".gz", ".tgz", ".svgz"), "zstd": (".zst",), "br": (".br",)}
 _GZIP_MAGIC = b"\x1f\x8b"
 _SAMPLE = 4096
@@ -36,6 +39,14 @@ class HttpReply:
     sample: bytes = b""
     """The start of the body, if it has been read already."""
     version: str | None = None
+    weak: bool = False
+
+    async def peek(self, limit: int) -> bytes:
+        """The first bytes, which `readinto` then gives again."""
+        start = bytearray()
+        await read_up_to(self, limit, start)
+        self.sample = bytes(start) + self.sample
+        return bytes(start)
 
     async def readinto(self, buffer: memoryview) -> int:
         if self.sample:
@@ -70,6 +81,7 @@ class HttpReader:
         version: str | None,
         has_digest: bool,
         locate: bool,
+        saved_as: str = "",
     ) -> None:
         self.name = redact(url)
         self.host = origin_of(url)
@@ -77,11 +89,46 @@ class HttpReader:
         self._session = session
         self._locator = RedirectCache(session, url, credentials, locate, min(8, (size or 0) >> 22))
         self._size = size
-        self._version = version and _bare(version)
+        self._version = VersionCheck(self.name, version)
         self._has_digest = has_digest
         self._ranges_work = True
+        self._url = url
+        self._saved_as = saved_as
+        self._is_the_file = False
+        """It is labelled as a web page, but has been seen not to be one."""
 
     async def open(self, span: ByteRange | None) -> Reply:
+        reply = await self._open_range_or_whole(span)
+        try:
+            if self._may_be_page_instead(reply):
+                await self._refuse_page(reply, span)
+        except BaseException:
+            reply.close()
+            raise
+        return reply
+
+    def _may_be_page_instead(self, reply: HttpReply) -> bool:
+        if self._is_the_file or not web_pages.is_labelled_page(reply.response.headers):
+            return False
+        # The digest has the last word, unless the size shows already that it cannot match.
+        if self._has_digest and (None in (self._size, reply.size) or self._size == reply.size):
+            return False
+        return web_pages.names_no_page(file_name(self._url), self._saved_as)
+
+    async def _refuse_page(self, reply: HttpReply, span: ByteRange | None) -> None:
+        if span is None or not reply.ranged or (span[0] == 0 and span[1] >= web_pages.SAMPLE):
+            start = await reply.peek(web_pages.SAMPLE)
+        else:
+            with contextlib.closing(await self._open_range_or_whole(None)) as whole:
+                start = await whole.peek(web_pages.SAMPLE)
+        if web_pages.is_markup(start):
+            raise IntegrityError(
+                f"{self.name:.200} answered with a web page{web_pages.titled(start)} and not the "
+                "file; log in, or use the direct download link"
+            )
+        self._is_the_file = True
+
+    async def _open_range_or_whole(self, span: ByteRange | None) -> HttpReply:
         if span is not None and self._ranges_work:
             if reply := await self._open(span):
                 return reply
@@ -103,9 +150,10 @@ class HttpReader:
                 return self._past_the_end(response, span)
             if response.status not in SUCCESS:
                 raise await refusal(response, self.name, self._session.transient_statuses)
-            version = self._check_version(response)
+            headers = response.headers
+            version = version_of(headers) if self._has_digest else self._version.check(headers)
             if reply := await self._interpret(response, span):
-                reply.version = version
+                reply.version, reply.weak = version, is_weak(headers)
             return reply
         finally:
             if reply is None:
@@ -115,7 +163,8 @@ class HttpReader:
         total = _content_range(response)[1]
         if total is None or not total <= span[0] > 0:
             return None
-        return HttpReply(response, response, span[0], total, True, left=0, version=self._version)
+        version = self._version.expected
+        return HttpReply(response, response, span[0], total, True, left=0, version=version)
 
     async def _interpret(self, response: Response, span: ByteRange | None) -> HttpReply | None:
         part, total = _content_range(response)
@@ -177,25 +226,6 @@ class HttpReader:
         if self.name.lower().endswith(_SUFFIXES["gzip"]):
             return inside.startswith(_GZIP_MAGIC) and (length is None or length != self._size)
         return inflater.eof and len(inside) == self._size
-
-    def _check_version(self, response: Response) -> str | None:
-        headers, pinned = response.headers, self._version
-        etag, date = _bare(headers.get("etag", "")), headers.get("last-modified")
-        if self._has_digest:
-            return etag or date
-        if not pinned:
-            self._version = etag or date
-            return self._version
-        # Like with like: a server may leave one of the two out of some replies.
-        seen = date if pinned.endswith(" GMT") else etag
-        if seen and seen != pinned:
-            raise SourceChangedError(f"{self.name:.200} has changed")
-        return seen or None
-
-
-def _bare(etag: str) -> str:
-    """Without what a server changes when it compresses."""
-    return _ETAG_DRESS.sub("", etag)
 
 
 def _content_range(response: Response) -> tuple[ByteRange | None, int | None]:

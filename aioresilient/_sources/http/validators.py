@@ -1,0 +1,43 @@
+"""`ETag` and `Last-Modified`: which version of a file a reply holds."""
+
+import re
+from collections.abc import Mapping
+
+from aioresilient._model.failures import SourceChangedError
+
+_AROUND_ETAG = re.compile(r'^(?:[Ww]/)?"?|(?:--?(?:gzip|br|zstd|deflate)|;gzip)?"?$')
+
+
+class VersionCheck:
+    """Holds a URL to the version that was listed, or else to that of its first reply."""
+
+    def __init__(self, name: str, listed: str | None) -> None:
+        self._name = name
+        self.expected = listed and _bare(listed)
+
+    def check(self, headers: Mapping[str, str]) -> str | None:
+        if not self.expected:
+            self.expected = version_of(headers)
+            return self.expected
+        # Like with like: a server may leave one of the two out of some replies.
+        by_date = self.expected.endswith(" GMT")
+        seen = headers.get("last-modified") if by_date else _bare(headers.get("etag", ""))
+        if seen and seen != self.expected:
+            raise SourceChangedError(f"{self._name:.200} has changed")
+        return seen or None
+
+
+def version_of(headers: Mapping[str, str]) -> str | None:
+    return _bare(headers.get("etag", "")) or headers.get("last-modified")
+
+
+def is_weak(headers: Mapping[str, str]) -> bool:
+    """Whether other bytes could come under the same validator (RFC 9110, 8.8.1 and 8.8.2.2)."""
+    if etag := headers.get("etag"):
+        return etag.startswith(("W/", "w/"))
+    return "date" in headers and headers["date"] == headers.get("last-modified")
+
+
+def _bare(etag: str) -> str:
+    """Without what a server changes when it compresses."""
+    return _AROUND_ETAG.sub("", etag)
