@@ -79,7 +79,7 @@ class Job(Generic[T_co]):
         return self._outcome()
 
     def __iter__(self) -> Iterator[Path]:
-        """Every file, from the first, once it is whole. Then the job's error, if it has one."""
+        """Every file once, from the first, when it is whole. Then the job's error, if any."""
         for item in self._files():
             if isinstance(item, Path):
                 yield item
@@ -124,13 +124,16 @@ class Job(Generic[T_co]):
 
     def _files(self) -> Iterator[Path | concurrent.futures.Future[None]]:
         """The files that have landed and, whenever there are no more yet, what to wait for."""
-        landed, given = self._call.tracker.landed, 0
+        landed, read = self._call.tracker.landed, 0
+        given: set[str] = set()  # A file lands again if its source is listed again, or named twice.
         while True:
             # Both are read before the list is, so that nothing lands unseen in between.
             changed, over = self._changed, self._work.block(0)
-            fresh = list(map(Path, landed[given:]))
-            given += len(fresh)
-            yield from fresh
+            for path in landed[read:]:
+                read += 1
+                if path not in given:
+                    given.add(path)
+                    yield Path(path)
             if over:
                 return
             yield changed

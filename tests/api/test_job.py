@@ -5,7 +5,8 @@ import threading
 
 import pytest
 
-from aioresilient import Client, start_prefetch
+from aioresilient import Client, start_prefetch, sync
+from aioresilient._sources import local
 from aioresilient.errors import NotFoundError
 from tests.support.data import read_tree
 from tests.support.models import MODEL, WEIGHTS, held
@@ -196,3 +197,27 @@ def test_a_forked_child_is_told_that_a_job_is_its_parents(hub):
             os.wait()
         """)
     assert done.stdout.count("runs in the parent process") == 2
+
+
+def test_a_file_that_lands_twice_is_yielded_once():
+    job = start_prefetch(["org/model", "org/model/config.json"])
+    assert sorted(job) == sorted(job.result()[0] / name for name in MODEL)
+
+
+def test_a_source_that_is_listed_again_yields_no_file_twice(tmp_path, monkeypatch, caplog):
+    source, folder = tmp_path / "source", tmp_path / "folder"
+    source.mkdir(), folder.mkdir()
+    (source / "steady").write_text("steady")
+    (source / "changing").write_text("old")
+    sync.prefetch(source, folder, include="steady")
+
+    async def list_then_change(*arguments):
+        listing = await list_local(*arguments)
+        if (source / "changing").read_text() == "old":
+            (source / "changing").write_text("newer")
+        return listing
+
+    list_local = local.list_local
+    monkeypatch.setattr(local, "list_local", list_then_change)
+    assert sorted(path.name for path in start_prefetch(source, folder)) == ["changing", "steady"]
+    assert "Listing the source again" in caplog.text
