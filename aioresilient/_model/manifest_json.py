@@ -1,6 +1,7 @@
 """The JSON form of a manifest, which docs/manifests.md describes."""
 
 import json
+import logging
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -10,7 +11,14 @@ from aioresilient._model.json_text import parse_json
 from aioresilient._model.limits import MAX_FILES, MAX_MANIFEST_BYTES
 from aioresilient._model.location import parse_mirror
 from aioresilient._model.paths import printable, quoted
-from aioresilient._model.urls import file_name, join, scheme_of, without_secrets
+from aioresilient._model.urls import (
+    file_name,
+    join,
+    redact,
+    scheme_of,
+    without_secrets,
+    without_signature,
+)
 from aioresilient.errors import ManifestError
 
 T = TypeVar("T")
@@ -133,6 +141,7 @@ def _digest(fields: Fields) -> Digest | None:
 
 def write_manifest(files: Sequence[Entry], name: str | None, source: str | None) -> str:
     """One file a line, so that a diff of two lock files shows the files that changed."""
+    _warn_of_lost_queries(files)
     bases = _bases(files[0]) if files else ()
     top: Fields = {
         "format_version": FORMAT_VERSION,
@@ -145,6 +154,16 @@ def write_manifest(files: Sequence[Entry], name: str | None, source: str | None)
     text = f'{{\n{head}  "files": [{lines}\n  ]\n}}\n'
     # Lone surrogates, as in a local path that is not UTF-8, become JSON's own escapes.
     return text.encode("utf-8", "backslashreplace").decode()
+
+
+def _warn_of_lost_queries(files: Sequence[Entry]) -> None:
+    queried = (url for entry in files for url in entry.urls if "?" in url)
+    if url := next((u for u in queried if without_signature(u) != without_secrets(u)), None):
+        logging.getLogger("aioresilient").warning(
+            "The query of %s may hold a secret, so the manifest leaves it out; "
+            "if it says which file is meant, put it back",
+            redact(url),
+        )
 
 
 def _bases(entry: Entry) -> tuple[str, ...]:

@@ -23,6 +23,16 @@ _SECRET_PARAMETER = (
     r"(?i)token|secret|passw|credential|signature|hmac|jwt|auth(?!or(?:s|$))|(?:api|access)[-_]?key"
     r"|(?:^|[-_])(?:sig|sign|key|pwd|pass|sas|code|ticket|session)(?:$|[-_])"
 )
+_CREDENTIAL = (
+    r"(?i)x-(?:amz|goog|oss|tos)-.*|sig|sign|signature|hmac|__token__|hdnts|password|passwd|pwd"
+    r"|(?:access|auth|private|security)[-_]?token|(?:api|access|auth)[-_]?key"
+)
+"""Parameters that only grant access. A plain `token`, `key` or `code` may well name a file."""
+_TERMS_OF_SIGNATURE = (
+    r"(?i)expires?|exp|policy|key-pair-id|keyname|\w*access(?:key)?id|jwt|x-id|response-.*"
+    r"|s[eiprstv]|s[ip][pr]|srt|sdd|ses|sk[a-z]{1,4}|s[auc]o?id|rsc[cdelt]"  # Azure's
+)
+"""Parameters that come with a signature, and may change with it."""
 
 
 def scheme_of(place: str) -> str:
@@ -61,10 +71,26 @@ def without_secrets(url: str) -> str:
     if is_local(url) or not ("?" in url or "@" in url or "#" in url):
         return url
     scheme, host, path, query = _split(url)
-    names = (unquote(pair.partition("=")[0]) for pair in re.split("[&;]", query))
-    if not query or any(re.search(_SECRET_PARAMETER, name) for name in names):
+    if not query or any(re.search(_SECRET_PARAMETER, name) for name, _ in _parameters(query)):
         return f"{scheme}://{host}{path}"
     return f"{scheme}://{host}{path}?{query}"
+
+
+def without_signature(url: str) -> str:
+    """What tells a file from others, however its URL is signed. It may hold secrets: hash it."""
+    bare = without_secrets(url)
+    if "?" in bare or "?" not in url:
+        return bare
+    parameters = _parameters(_split(url)[3])
+    kept = [(name, pair) for name, pair in parameters if not re.fullmatch(_CREDENTIAL, name)]
+    if len(kept) < len(parameters):
+        kept = [(name, pair) for name, pair in kept if not re.fullmatch(_TERMS_OF_SIGNATURE, name)]
+    return f"{bare}?{'&'.join(pair for _, pair in kept)}" if kept else bare
+
+
+def _parameters(query: str) -> list[tuple[str, str]]:
+    """Each one's name, and its whole text."""
+    return [(unquote(pair.partition("=")[0]), pair) for pair in re.split("[&;]", query) if pair]
 
 
 def origin_of(url: str) -> str:

@@ -4,7 +4,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aioresilient._model.urls import file_name, join, origin_of, redact, without_secrets
+from aioresilient._model.urls import (
+    file_name,
+    join,
+    origin_of,
+    redact,
+    without_secrets,
+    without_signature,
+)
 
 
 @pytest.mark.parametrize(
@@ -86,3 +93,23 @@ def test_a_path_is_escaped_exactly_once_and_only_for_http(path):
 )
 def test_a_url_gives_a_safe_file_name(url, name):
     assert file_name(url) == name
+
+
+@pytest.mark.parametrize(
+    ("query", "kept"),
+    [
+        ("X-Amz-Date=1&X-Amz-Credential=1&X-Amz-Signature=1&x-id=GetObject", ""),
+        ("AWSAccessKeyId=1&Expires=1&Signature=1&response-content-type=a", ""),
+        ("GoogleAccessId=1&Expires=1&Signature=1", ""),
+        ("Expires=1&Policy=1&Signature=1&Key-Pair-Id=1", ""),
+        ("sv=1&sp=r&st=1&se=1&sr=b&spr=https&skoid=1&skt=1&sig=1", ""),
+        ("access_token=1", ""),
+        ("versionId=3&X-Amz-Signature=1", "?versionId=3"),
+        ("id=7&expires=1&sig=1", "?id=7"),
+        ("key=part-1", "?key=part-1"),
+        ("token=a&st=2", "?token=a&st=2"),
+        ("id=7;expires=1", "?id=7;expires=1"),
+    ],
+)
+def test_only_a_signature_is_left_out_of_what_tells_files_apart(query, kept):
+    assert without_signature(f"https://me:pw@a.example/a?{query}#b") == f"https://a.example/a{kept}"
