@@ -1,9 +1,9 @@
 """How progress looks in a terminal, a log and a notebook."""
 
-import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
+from aioresilient._imports import imported
 from aioresilient._progress.snapshot import Progress
 
 
@@ -19,5 +19,5 @@ def open_display() -> AbstractContextManager[Callable[[Progress], object]]:
 
 
 def _in_notebook() -> bool:
-    ipython = sys.modules.get("IPython")
+    ipython = imported("IPython")
     return ipython is not None and hasattr(ipython.get_ipython(), "kernel")

@@ -6,9 +6,10 @@ import enum
 import functools
 import inspect
 import os
-import sys
 from collections.abc import Mapping, Sequence, Set
 from typing import Any
+
+from aioresilient._imports import imported
 
 MAX_DEPTH = 100
 
@@ -47,7 +48,7 @@ def _unwrap(value: Any) -> Any:
         return _dotted(value)
     if isinstance(value, enum.Enum):
         return value.value
-    if (omegaconf := sys.modules.get("omegaconf")) and omegaconf.OmegaConf.is_config(value):
+    if (omegaconf := imported("omegaconf")) and omegaconf.OmegaConf.is_config(value):
         return omegaconf.OmegaConf.to_container(value, resolve=True)
     if dataclasses.is_dataclass(value):
         return _fields(value, dataclasses.fields(value))

@@ -1,7 +1,8 @@
 """Which process of a distributed job is the first."""
 
 import os
-import sys
+
+from aioresilient._imports import imported
 
 _GLOBAL = ("RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK")
 # Each can only rule a process out. SLURM's is inherited by all the workers that a task spawns.
@@ -10,7 +11,7 @@ _PARTIAL = ("SLURM_PROCID", "NODE_RANK", "GROUP_RANK", "LOCAL_RANK")
 
 def is_rank_zero() -> bool:
     """Ask `torch.distributed` if it is up, and else the launcher's variables."""
-    distributed = sys.modules.get("torch.distributed")  # If it is not imported, it is not up.
+    distributed = imported("torch.distributed")  # If it is not imported, it is not up.
     if distributed is not None and distributed.is_available() and distributed.is_initialized():
         return bool(distributed.get_rank() == 0)
     for name in _GLOBAL:

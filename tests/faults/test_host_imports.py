@@ -1,0 +1,59 @@
+"""An import that another thread, or a fork, catches half-way."""
+
+import pytest
+
+from tests.support.processes import run_python
+
+# The import of argv[1] stops once it is in sys.modules, until `go_on` is set.
+PAUSED_IMPORT = """
+import importlib.machinery, os, signal, sys, threading
+
+paused, go_on = threading.Event(), threading.Event()
+
+class Pausing:
+    def find_spec(self, name, path, target=None):
+        if name != sys.argv[1]:
+            return None
+        spec = importlib.machinery.PathFinder.find_spec(name, path)
+        execute = spec.loader.exec_module
+        spec.loader.exec_module = lambda module: (paused.set(), go_on.wait(), execute(module))
+        return spec
+
+sys.meta_path.insert(0, Pausing())
+import aioresilient
+from aioresilient import sync
+url, folder = sys.argv[2:]
+"""
+
+
+@pytest.mark.parametrize("module", ["httptools", "aioresilient._sources.http.reader"])
+def test_a_child_forked_during_a_late_import_can_download(server, tmp_path, module):
+    code = """
+job = aioresilient.start_prefetch(url, f"{folder}/parent")
+assert paused.wait(60)
+threading.Timer(0.3, go_on.set).start()
+if not os.fork():
+    signal.alarm(30)
+    go_on.set()
+    repr(job)
+    sync.fetch(url, f"{folder}/child")
+    thread = threading.Thread(target=__import__, args=["colorsys"])
+    thread.start(), thread.join()
+    os._exit(0)
+print(os.wait()[1], job.result().read_text())
+"""
+    done = run_python(PAUSED_IMPORT + code, module, server.put("a.bin", b"a"), tmp_path)
+    assert done.stdout == "0 a\n", done.stderr
+    assert (tmp_path / "child").read_text() == "a"
+
+
+@pytest.mark.parametrize("module", ["IPython"])
+def test_a_download_runs_while_another_thread_imports(server, tmp_path, module):
+    pytest.importorskip(module)
+    code = """
+threading.Thread(target=__import__, args=[sys.argv[1]], daemon=True).start()
+assert paused.wait(60)
+print(sync.fetch(url, folder, progress=True).read_text())
+"""
+    done = run_python(PAUSED_IMPORT + code, module, server.put("a.bin", b"a"), tmp_path)
+    assert done.stdout == "a\n", done.stderr
