@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from aioresilient._retry import (
         Backoff,
         CircuitBreaker,
+        RateLimit,
         Retry,
         RetryAfter,
         RetryBudget,
@@ -51,6 +52,7 @@ __all__ = [
     "Job",
     "Manifest",
     "Progress",
+    "RateLimit",
     "Retry",
     "RetryAfter",
     "RetryBudget",

@@ -57,3 +57,6 @@ class UnavailableError(TransferError):
 
 class CircuitOpenError(Exception):
     """A circuit breaker is open, so the call was not made."""
+
+    retry_after: float = 0.0
+    """Seconds until the breaker lets a probe through, or 0 while a probe is under way."""

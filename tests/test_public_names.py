@@ -34,8 +34,8 @@ def public(thing):
     [
         (
             "aioresilient",
-            "Backoff CircuitBreaker Client Job Manifest Progress Retry RetryAfter RetryBudget "
-            "RetryEvent as_completed fetch is_transient map_bounded "
+            "Backoff CircuitBreaker Client Job Manifest Progress RateLimit Retry RetryAfter "
+            "RetryBudget RetryEvent as_completed fetch is_transient map_bounded "
             "open_group prefetch retry start_prefetch",
         ),
         ("aioresilient.sync", "fetch prefetch"),
@@ -44,8 +44,8 @@ def public(thing):
             "AccessDeniedError CircuitOpenError DiskError IntegrityError ManifestError "
             "NotFoundError TransferError UnavailableError",
         ),
-        ("aioresilient.testing", "no_waits"),
-        ("aioresilient.types", "Attempt Digest Entry FileProgress Group Handle"),
+        ("aioresilient.testing", "max_attempts no_retries no_waits"),
+        ("aioresilient.types", "Attempt Digest Entry FileProgress Group Handle PolicyEvent"),
         (
             "aioresilient.storage",
             "default_initial_sleep_seconds default_max_sleep_seconds default_not_found_seconds "

@@ -2,11 +2,12 @@
 
 import os
 from dataclasses import dataclass
+from datetime import timedelta
 
-from aioresilient._retry.checks import check_number
+from aioresilient._retry.checks import as_seconds, check_number
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, slots=True, kw_only=True, init=False)
 class Backoff:
     """Waits that start at `initial` seconds and grow by `multiplier`, up to `maximum`.
 
@@ -19,15 +20,23 @@ class Backoff:
     multiplier: float = 2.0
     jitter: float = 0.5
 
-    def __post_init__(self) -> None:
-        check_number("initial", self.initial)
-        check_number("maximum", self.maximum)
-        check_number("multiplier", self.multiplier, least=1)
-        check_number("jitter", self.jitter, most=1)
-        if self.maximum < self.initial:
-            raise ValueError(
-                f"maximum ({self.maximum}) is below initial ({self.initial}), so set both."
-            )
+    def __init__(
+        self,
+        *,
+        initial: float | timedelta = initial,
+        maximum: float | timedelta = maximum,
+        multiplier: float = multiplier,
+        jitter: float = jitter,
+    ) -> None:
+        initial, maximum = as_seconds("initial", initial), as_seconds("maximum", maximum)
+        check_number("multiplier", multiplier, least=1)
+        check_number("jitter", jitter, most=1)
+        if maximum < initial:
+            raise ValueError(f"maximum ({maximum}) is below initial ({initial}), so set both.")
+        object.__setattr__(self, "initial", initial)
+        object.__setattr__(self, "maximum", maximum)
+        object.__setattr__(self, "multiplier", multiplier)
+        object.__setattr__(self, "jitter", jitter)
 
 
 def wait_after(failures: int, backoff: Backoff, chance: float) -> float:

@@ -1,13 +1,22 @@
-"""The combinator's clock and sleeps, and the switch that skips the sleeps in tests."""
+"""The combinator's clock and sleeps, and the switches that tests use on them."""
 
 import asyncio
 import time
 from contextvars import ContextVar
+from typing import Protocol
 
 monotonic = time.monotonic
 
 switches: list[object] = []
 """Waits are skipped while this is not empty. It is process-wide: the engine has its own thread."""
+
+
+class AttemptCap(Protocol):
+    attempts: int
+
+
+attempt_caps: list[AttemptCap] = []
+"""No call makes more attempts than the last of these allows. It is process-wide too."""
 
 # Skipped time belongs to the task or thread that skipped it. On one shared total, a hundred tasks
 # that each skip a second would use up a hundred seconds of each other's timeouts.

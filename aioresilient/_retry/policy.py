@@ -1,31 +1,35 @@
 """The policy, and the `retry` decorator that makes one."""
 
-import functools
+import inspect
+import sys
+import warnings
 from asyncio import current_task
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, ParamSpec, TypeVar, cast, overload
+from datetime import timedelta
+from typing import Any, ParamSpec, TypeVar, overload
 
-from aioresilient._retry import checks
 from aioresilient._retry.backoff import Backoff
 from aioresilient._retry.block import Attempt, Attempts
 from aioresilient._retry.breaker import CircuitBreaker
 from aioresilient._retry.budget import RetryBudget
 from aioresilient._retry.classify import is_transient
-from aioresilient._retry.drivers import drive, drive_blocking, refuse_generator
+from aioresilient._retry.decorator import check_blocking, decorate
+from aioresilient._retry.drivers import drive, drive_blocking
+from aioresilient._retry.events import PolicyEvent
+from aioresilient._retry.limit import RateLimit
+from aioresilient._retry.options import DEFAULT_BACKOFF, Options, Rule, Verdict
 from aioresilient._retry.report import RetryEvent
 from aioresilient._retry.run import Run
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-Rule = type[BaseException] | tuple[type[BaseException], ...] | Callable[[Exception], bool]
-
-_BACKOFF = Backoff()
+_IS_ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Retry:
+@dataclass(frozen=True, kw_only=True)
+class Retry(Options):
     """An immutable retry policy. `retry` makes one, and explains the options.
 
     Use it as a decorator, through `call` and `call_sync`, or around a block::
@@ -37,56 +41,14 @@ class Retry:
     `dataclasses.replace(policy, attempts=3)` gives a changed copy.
     """
 
-    on: Rule = is_transient
-    on_result: Callable[[Any], bool] | None = None
-    attempts: int | None = 5
-    timeout: float | None = None
-    attempt_timeout: float | None = None
-    backoff: Backoff = _BACKOFF
-    budget: RetryBudget | None = None
-    breaker: CircuitBreaker | None = None
-    hedge_after: float | None = None
-    retry_exhausted: bool = True
-    on_retry: Callable[[RetryEvent], object] | None = None
+    __slots__ = ()
 
-    def __post_init__(self) -> None:
-        _check_rule(self.on)
-        checks.check_instance("backoff", self.backoff, Backoff)
-        checks.check_time_limit("timeout", self.timeout)
-        checks.check_time_limit("attempt_timeout", self.attempt_timeout)
-        if self.attempts is not None:
-            checks.check_count("attempts", self.attempts)
-        if self.hedge_after is not None:
-            checks.check_number("hedge_after", self.hedge_after)
-        if self.budget is not None:
-            checks.check_instance("budget", self.budget, RetryBudget)
-        if self.breaker is not None:
-            checks.check_instance("breaker", self.breaker, CircuitBreaker)
-        if self.on_result is not None:
-            checks.check_callback("on_result", self.on_result)
-        if self.on_retry is not None:
-            checks.check_callback("on_retry", self.on_retry)
+    def __setstate__(self, values: list[Any]) -> None:
+        self._restore(values)
 
     def __call__(self, function: Callable[P, T], /) -> Callable[P, T]:
-        """Decorate a `def` or an `async def`."""
-        _check_decorated(function)
-        if checks.is_async(function):
-            return cast(Callable[P, T], self._wrap_async(function))
-        self._refuse_hedging()
-
-        @functools.wraps(function)
-        def retrying(*args: P.args, **kwargs: P.kwargs) -> T:
-            return drive_blocking(Run(self, function, None), function, args, kwargs)
-
-        return retrying
-
-    def _wrap_async(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(function)
-        async def retrying(*args: Any, **kwargs: Any) -> Any:
-            run = Run(self, function, current_task())
-            return await drive(run, function, args, kwargs, self.hedge_after)
-
-        return retrying
+        """Decorate a `def` or an `async def`. A generator is retried until its first item."""
+        return decorate(self, function)
 
     async def call(
         self, function: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs
@@ -99,10 +61,18 @@ class Retry:
     def call_sync(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Call `function(*args, **kwargs)` under this policy, blocking while it waits."""
         _check_called(function)
-        self._refuse_hedging()
+        check_blocking(self)
         return drive_blocking(Run(self, function, None), function, args, kwargs)
 
     def __iter__(self) -> Iterator[Attempt]:
+        check_blocking(self)
+        if sys._getframe(1).f_code.co_flags & _IS_ASYNC:
+            warnings.warn(
+                "A plain `for attempt in policy` blocks the event loop while it waits; "
+                "write `async for` in a coroutine.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
         try:
             task = current_task()  # A plain `for` around an `await` must obey a cancel too.
         except RuntimeError:
@@ -111,24 +81,6 @@ class Retry:
 
     def __aiter__(self) -> AsyncIterator[Attempt]:
         return Attempts(self, current_task())
-
-    def _refuse_hedging(self) -> None:
-        if self.hedge_after is not None:
-            raise TypeError(
-                "A blocking attempt cannot be cancelled when it loses a race; "
-                "use hedge_after on an async def."
-            )
-
-
-def _check_rule(on: object) -> None:
-    if callable(on) and not isinstance(on, type):
-        checks.check_callback("on", on)
-        return
-    classes = on if isinstance(on, tuple) else (on,)
-    if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in classes):
-        raise TypeError(
-            f"on must be an exception class, a tuple of them or a predicate, not {on!r}."
-        )
 
 
 def _check_called(function: object) -> None:
@@ -139,18 +91,6 @@ def _check_called(function: object) -> None:
         )
 
 
-def _check_decorated(function: object) -> None:
-    if isinstance(function, staticmethod | classmethod | property):
-        raise TypeError(f"Put @retry below @{type(function).__name__}, next to the def.")
-    is_error_class = isinstance(function, type) and issubclass(function, BaseException)
-    if is_error_class or not callable(function):
-        raise TypeError(
-            f"retry decorates a function, not {function!r}; give options by name, as in "
-            "`retry(on=OSError, attempts=3)`."
-        )
-    refuse_generator(function)
-
-
 @overload
 def retry(function: Callable[P, T], /) -> Callable[P, T]: ...
 
@@ -159,16 +99,21 @@ def retry(function: Callable[P, T], /) -> Callable[P, T]: ...
 def retry(
     *,
     on: Rule = is_transient,
-    on_result: Callable[[Any], bool] | None = None,
+    on_result: Callable[[Any], Verdict] | None = None,
     attempts: int | None = 5,
-    timeout: float | None = None,
-    attempt_timeout: float | None = None,
-    backoff: Backoff = _BACKOFF,
+    timeout: float | timedelta | None = None,
+    attempt_timeout: float | timedelta | None = None,
+    backoff: Backoff = DEFAULT_BACKOFF,
     budget: RetryBudget | None = None,
     breaker: CircuitBreaker | None = None,
-    hedge_after: float | None = None,
+    limit: RateLimit | None = None,
+    hedge_after: float | timedelta | None = None,
     retry_exhausted: bool = True,
+    before_retry: Callable[[RetryEvent], object] | None = None,
+    discard: Callable[[Any], object] | None = None,
+    name: str | None = None,
     on_retry: Callable[[RetryEvent], object] | None = None,
+    on_event: Callable[[PolicyEvent], object] | None = None,
 ) -> Retry: ...
 
 
@@ -176,10 +121,11 @@ def retry(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Make a `Retry` policy, or as a bare `@retry`, decorate a function with the default one.
 
     When the retries end, the last error is raised as it is, with a note on which limit ended them.
-    A cancellation is never retried.
+    A cancellation is never retried. Durations are seconds or a `timedelta`.
 
     Args:
-        on: Which errors to retry: a class, a tuple of classes or a predicate.
+        on: Which errors to retry: a class, a tuple of classes or a predicate. A predicate
+            may return a `RetryAfter` in place of True, to name the wait. So may `on_result`.
         on_result: Retry when this is true of the returned value. The last value is returned.
         attempts: The most calls to make, the first included. None for no limit.
         timeout: Seconds for all attempts and waits together. It interrupts an async attempt with
@@ -189,9 +135,17 @@ def retry(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
         backoff: The waits between attempts, unless the server or a `RetryAfter` names one.
         budget: A limit on retries, shared with other calls.
         breaker: Refuses calls while the service keeps failing.
+        limit: Every attempt passes it. Its queue counts against `timeout` alone.
         hedge_after: Seconds after which a second async attempt races a slow first one.
         retry_exhausted: If false, an error that an inner policy has given up on is not retried.
+        before_retry: Called with a `RetryEvent` after each wait, and awaited if it is async. Its
+            error ends the call.
+        discard: Closes a value that is not returned, since `on_result` rejected it or it lost a
+            hedge. It may be async. Its errors are logged, not raised.
+        name: What events, logs and notes call the policy, in place of the function's name.
         on_retry: Called with a `RetryEvent` before each wait. Its errors are logged, not raised.
+        on_event: Called with a `PolicyEvent` for each retry, hedge, wait in the limit's queue,
+            giving up and change of the breaker. Its errors are logged, not raised.
     """
     policy = Retry(**options)
     return policy if function is None else policy(function)

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import TypeVar
 
-from aioresilient._retry import clock
+from aioresilient._retry import between
 from aioresilient._retry.classify import server_wait
 from aioresilient._retry.clock import now
 from aioresilient._retry.decision import LONGEST_ASKED_WAIT, Limit, Standing
@@ -71,25 +71,30 @@ async def call_while_progressing(
     """Retry `attempt` until it has made no progress for `policy.timeout`.
 
     It returns None if the probe has called the attempts off. No attempt is interrupted or hedged,
-    and an outer policy's deadline does not apply.
+    and an outer policy's deadline does not apply. Time in the queue of the policy's limit is no
+    lack of progress.
     """
     run = _ProgressingRun(policy, attempt, probe)
     while await probe.ready():
+        if policy.limit is not None:
+            await between.queue(run, policy.limit)
         with run:
             result = await attempt()
         if run.delay is None:
             return result
-        await clock.sleep(run.delay)
+        await between.wait_to_retry(run, run.delay)
     return None
 
 
 def as_outer(policy: Retry) -> Retry:
     """The policy for a call whose attempts make requests under that same policy.
 
-    Those pass the breaker themselves. If the outer call did too, it would take a half-open
-    breaker's one probe, and its own requests would be refused.
+    Those pass the breaker and the limit themselves. If the outer call did too, it would take a
+    half-open breaker's one probe or the limit's last slot, and its own requests would get none.
     """
-    return replace(policy, breaker=None)
+    if policy.breaker is None and policy.limit is None:
+        return policy
+    return replace(policy, breaker=None, limit=None)
 
 
 class _ProgressingRun(Run):
@@ -108,7 +113,19 @@ class _ProgressingRun(Run):
 
     @property
     def name(self) -> str:
-        return self._probe.name
+        return self.policy.name or self._probe.name
+
+    @property
+    def event_name(self) -> str:
+        return self.policy.name or "transfer"
+
+    @property
+    def time_left(self) -> float:
+        return math.inf
+
+    @property
+    def _longest_asked(self) -> float:
+        return LONGEST_ASKED_WAIT
 
     def _set_deadline(self) -> None:
         """The timeout bounds only the time without progress, so an attempt has no deadline."""
@@ -120,7 +137,7 @@ class _ProgressingRun(Run):
 
     def _standing(self, failure: Exception) -> Standing:
         probe = self._probe
-        active = now() - probe.queued  # A clock that stands still while an attempt queues.
+        active = now() - probe.queued - self.queued  # It stands still while an attempt queues.
         own, shared, cap = probe.own, probe.shared, probe.time_cap
         if own > self._own:
             self._made_at_progress, self._forgiven = self.made, 0
@@ -130,7 +147,7 @@ class _ProgressingRun(Run):
             self._progress_at, self._asked = active, 0.0
         self._own, self._shared = own, shared
         allowed = min(self.policy.timeout or math.inf, math.inf if cap is None else cap)
-        asked = server_wait(failure)
+        asked = server_wait(failure) if self._ordered_wait is None else self._ordered_wait
         self._was_asked = bool(asked)
         return Standing(
             failures=self.made - self._made_at_progress,

@@ -1,17 +1,24 @@
 """Telling of retries: the event, the log, and the note on an error that was given up on."""
 
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from aioresilient._retry.chain import causes
 from aioresilient._retry.decision import Limit
-
-# Lines name an error's class but not its text, which for HTTP errors holds a URL and its signature.
-logger = logging.getLogger("aioresilient.retry")
+from aioresilient._retry.events import Reason, logger
 
 _GAVE_UP = "aioresilient gave up"
+
+REASONS: dict[Limit, Reason] = {
+    Limit.ATTEMPTS: "attempts",
+    Limit.TIME: "timeout",
+    Limit.OUTER_TIME: "timeout",
+    Limit.NO_PROGRESS: "timeout",
+    Limit.ASKED_WAIT: "asked_wait",
+    Limit.BUDGET: "budget",
+    Limit.BREAKER: "breaker",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +34,7 @@ class RetryEvent:
     elapsed: float
     """Seconds since the first attempt began."""
     name: str = ""
-    """The qualified name of the function, or "block" in the block form."""
+    """The policy's `name`, or else the function's qualified name, or "block" in the block form."""
     result: Any = None
     """The value that `on_result` rejected, if any."""
 
@@ -41,7 +48,12 @@ class RejectedResult(Exception):
         """Named as in HTTP clients' errors, so that its `Retry-After` is found in the same way."""
 
 
+def rejected_value(failure: Exception) -> Any:
+    return failure.response if isinstance(failure, RejectedResult) else None
+
+
 def announce(event: RetryEvent, listener: Callable[[RetryEvent], object] | None) -> None:
+    # The error's class but not its text, which for HTTP errors holds a URL and its signature.
     logger.debug(
         "Attempt %d of %s failed with %s; trying again in %.3g s",
         *(event.attempt, event.name, type(event.error).__name__, event.delay),

@@ -1,18 +1,17 @@
-"""The state of one retried call. Policies hold none, so any number of tasks can share one."""
-
-from __future__ import annotations
+"""Judging each attempt of a call, and planning the next."""
 
 import asyncio
 import concurrent.futures
+import functools
 import math
-import sys
-from types import TracebackType
-from typing import TYPE_CHECKING, Any
+from types import FrameType, TracebackType
+from typing import Any
 
-from aioresilient._retry import deadline
+from aioresilient._retry import clock, events
 from aioresilient._retry.backoff import draw
+from aioresilient._retry.breaker import OnChange
+from aioresilient._retry.call import Call
 from aioresilient._retry.chain import chain
-from aioresilient._retry.checks import name_of
 from aioresilient._retry.classify import RetryAfter, server_wait
 from aioresilient._retry.clock import now
 from aioresilient._retry.deadline import Deadline
@@ -21,65 +20,49 @@ from aioresilient._retry.report import (
     RejectedResult,
     RetryEvent,
     announce,
-    note_giving_up,
+    rejected_value,
     was_given_up_on,
 )
 from aioresilient.errors import CircuitOpenError
 
-if TYPE_CHECKING:
-    from aioresilient._retry.policy import Retry
-
-_NOTHING: Any = object()
+NOTHING: Any = object()
 
 
-class Run:
+class Run(Call):
     """One call under a policy. Each attempt is one `with run:` block.
 
     A block that is to be tried again has its error swallowed, and leaves the seconds to wait in
     `delay`. Otherwise `delay` is None, and an error passes through.
     """
 
-    # Defaults stand on the class, so that a call that succeeds at once sets next to nothing.
-    made = 0
     delay: float | None = None
-    result: Any = _NOTHING
+    result: Any = NOTHING
     """What the attempt returned, for `on_result` to judge."""
     misused = False
     """The error is our own complaint about the function, which no rule may retry."""
-    cancels = 0
-    """The task's count of cancels at the start. It is not 0 in clean-up after a cancel, nor, before
-    Python 3.13, after a `TaskGroup` has failed. Only a rise means that this call is cancelled."""
+    retry_event: RetryEvent | None = None
+    """The retry that is planned, until `before_retry` has been told."""
+    generator: FrameType | None = None
+    """The frame that a block is written in, if it can yield."""
     _deadline: Deadline | None = None
     _ticket = 0
-    _last_error: Exception | None = None
-
-    def __init__(self, policy: Retry, function: object, task: asyncio.Task[Any] | None) -> None:
-        self.policy = policy
-        self._function = function
-        self._task = task
-        self._started = now()
-        self._being_handled = sys.exception()
-        if task is not None:
-            self.cancels = task.cancelling()
+    _on_change: OnChange
+    _ordered_wait: float | None = None
+    """The seconds of a `RetryAfter`, raised or returned by a predicate, for the last failure."""
 
     @property
-    def name(self) -> str:
-        return "block" if self._function is None else name_of(self._function)
-
-    @property
-    def _outer_limit(self) -> float:
-        """When the policies around this one end. Read it between attempts, with our own lifted."""
-        outer = deadline.current.get()
-        blocking_since = self._started if self._task is None else math.inf
-        return math.inf if outer is None else outer.binds_until(blocking_since)
+    def _is_under_test_cap(self) -> bool:
+        return not clock.attempt_caps or self.made < clock.attempt_caps[-1].attempts
 
     def __enter__(self) -> None:
         policy = self.policy
         if policy.breaker is not None:
+            self._on_change = functools.partial(events.emit_state, policy.on_event, self.event_name)
             try:
-                self._ticket = policy.breaker._admit()
+                self._ticket = policy.breaker._admit(self._on_change)
             except CircuitOpenError as refusal:
-                raise refusal from self._last_error
+                self.release()
+                raise self.refused(refusal)  # noqa: B904 (it has a cause of its own)
         if policy.budget is not None and not self.made:
             policy.budget._count_call()
         self.made += 1
@@ -96,44 +79,69 @@ class Run:
         if self._deadline is not None:
             self._deadline.lift()
         policy = self.policy
-        if error is None and policy.on_result is None and policy.breaker is None:
-            return False
-        return self._conclude(error)
+        try:
+            if error is None and policy.on_result is None and policy.breaker is None:
+                return False
+            return self._conclude(error)
+        finally:
+            if self.slots:  # Only now, so that the next in the queue meets a pause.
+                self.release()
+            if self._last_error is not None and self.delay is None:
+                self._last_error = None  # Its traceback leads back here.
 
     def _set_deadline(self) -> None:
         own = min(self._time_limit(), now() + (self.policy.attempt_timeout or math.inf))
         if own < math.inf:
-            self._deadline = Deadline(own, self._task)
-
-    def _time_limit(self) -> float:
-        return self._started + (self.policy.timeout or math.inf)
+            self._deadline = Deadline(own, self._task, self.generator)
 
     def _conclude(self, error: BaseException | None) -> bool:
         """Judge the attempt, tell the breaker, and plan the next attempt if there is to be one."""
-        failed = None
+        failed = timeout = self._ordered_wait = None
         try:
             if error is not None and self._must_stop(error):
                 return False
-            timeout = None if error is None else self._timeout_behind(error)
-            failure = timeout or self.failure_in(error, self.result)
-            if failure is not None or not isinstance(error, CircuitOpenError):
-                failed = failure is not None  # An inner refusal says nothing of the service.
+            if error is not None and self._was_struck():
+                timeout = TimeoutError(f"Attempt {self.made} of {self.name} ran out of time.")
+                failure: Exception | None = timeout
+                failed = None if self._was_starved() else True
+            else:
+                failure = self.failure_in(error, self.result)
+                names_wait = self.share_wait(error if failure is None else failure)
+                # Neither a request to wait nor an inner breaker's refusal is the service failing.
+                if not names_wait and not isinstance(error, CircuitOpenError):
+                    failed = failure is not None
         finally:
             if self.policy.breaker is not None:
-                self.policy.breaker._settle(self._ticket, failed)
+                self.policy.breaker._settle(self._ticket, failed, self._on_change)
         if failure is None or self._is_cancelled():
             return False
+        if timeout is None:
+            self._remember(failure)
         if self.policy.retry_exhausted or not was_given_up_on(failure):
             self._plan_retry(failure)
-        if self.delay is None and timeout is not None:
-            raise timeout
-        return self.delay is not None
+        if self.delay is not None:
+            return True
+        # Causes are set last, or an earlier error's `Retry-After` would be obeyed a second time.
+        if timeout is not None:
+            raise timeout from self._last_error or error
+        if isinstance(failure, RetryAfter) and failure.__cause__ is None:
+            failure.__cause__ = self._last_error
+        return False
 
-    def _is_cancelled(self) -> bool:
-        return self._task is not None and self._task.cancelling() > self.cancels
+    def _remember(self, failure: Exception) -> None:
+        real: BaseException | None = failure
+        if isinstance(failure, RetryAfter):
+            real = failure.__cause__ or failure.__context__
+        if not isinstance(real, RejectedResult | None) and real is not self._being_handled:
+            self._last_error = real
 
     def _was_struck(self) -> bool:
         return self._deadline is not None and self._deadline.struck
+
+    def _was_starved(self) -> bool:
+        """Whether the timeout cut the attempt short after the queue had used a fair part of it."""
+        at_the_end = self._deadline is not None and self._deadline.at >= self._time_limit()
+        return at_the_end and self.queued > (self.policy.timeout or math.inf) / 10
 
     def _must_stop(self, error: BaseException) -> bool:
         """Whether `error` is a cancellation or an exit, in whatever disguise."""
@@ -146,40 +154,49 @@ class Run:
             for link in chain(error, stop=self._being_handled)
         )
 
-    def _timeout_behind(self, error: BaseException) -> TimeoutError | None:
-        """The error to report instead of `error`, if that came of our own interruption."""
-        if not self._was_struck():
-            return None
-        timeout = TimeoutError(f"Attempt {self.made} of {self.name} ran out of time.")
-        timeout.__cause__ = error  # Its traceback shows where the attempt was stuck.
-        return timeout
-
     def failure_in(self, error: BaseException | None, result: object) -> Exception | None:
         """The failure, if the policy's rules call for a retry of this error or else this result."""
         on, on_result = self.policy.on, self.policy.on_result
         if error is None:
-            rejected = on_result is not None and result is not _NOTHING and on_result(result)
-            return RejectedResult(result) if rejected else None
-        if not isinstance(error, Exception):
+            verdict = on_result is not None and result is not NOTHING and on_result(result)
+        elif not isinstance(error, Exception):
             return None
-        if isinstance(error, RetryAfter):
-            return error
-        matches = isinstance(error, on) if isinstance(on, type | tuple) else on(error)
-        return error if matches else None
+        elif isinstance(error, RetryAfter):
+            verdict = error
+        else:
+            verdict = isinstance(error, on) if isinstance(on, type | tuple) else on(error)
+        self._ordered_wait = verdict.seconds if isinstance(verdict, RetryAfter) else None
+        if not verdict:
+            return None
+        return RejectedResult(result) if error is None else error
+
+    def share_wait(self, outcome: BaseException | None) -> bool:
+        """Pause the limit for the wait that the outcome just judged names. False if it has none."""
+        limit = self.policy.limit
+        if outcome is None or (limit is None and self.policy.breaker is None):
+            return False
+        seconds = server_wait(outcome) if self._ordered_wait is None else self._ordered_wait
+        if limit is not None and not isinstance(outcome, CircuitOpenError):
+            limit._pause(seconds, self._longest_asked)
+        return seconds is not None
+
+    @property
+    def _longest_asked(self) -> float:
+        return max(LONGEST_ASKED_WAIT, self.policy.backoff.maximum, self.policy.timeout or 0)
 
     def _plan_retry(self, failure: Exception) -> None:
         policy = self.policy
         verdict = decide(self._standing(failure), policy.attempts, policy.backoff, draw())
         if not isinstance(verdict, Limit):
             verdict = self._shared_limit(verdict) or verdict
-        elapsed = now() - self._started
         if isinstance(verdict, Limit):
-            note_giving_up(failure, self.name, self.made, elapsed, verdict)
+            self._give_up(failure, verdict)
             return
-        self.delay = verdict
-        self._last_error = failure if policy.breaker is not None else None
-        result = failure.response if isinstance(failure, RejectedResult) else None
-        self._announce(RetryEvent(failure, self.made, verdict, elapsed, self.name, result))
+        self.delay, result = verdict, rejected_value(failure)
+        event = RetryEvent(failure, self.made, verdict, now() - self._started, self.name, result)
+        self.retry_event = None if policy.before_retry is None else event
+        self._announce(event)
+        self.emit("retry", delay=verdict, error=failure, result=result)
 
     def _standing(self, failure: Exception) -> Standing:
         own, moment = self._time_limit(), now()
@@ -190,14 +207,15 @@ class Run:
             time_left=min(own, self._outer_limit) - moment,
             time_limit=Limit.TIME if own <= self._outer_limit else Limit.OUTER_TIME,
         )
-        if isinstance(failure, RetryAfter):
-            return standing._replace(ordered=failure.seconds)
-        longest = max(LONGEST_ASKED_WAIT, self.policy.backoff.maximum, self.policy.timeout or 0)
-        return standing._replace(asked=server_wait(failure), longest_asked=longest)
+        if self._ordered_wait is not None:
+            return standing._replace(ordered=self._ordered_wait)
+        return standing._replace(asked=server_wait(failure), longest_asked=self._longest_asked)
 
     def _shared_limit(self, delay: float) -> Limit | None:
         """Ask the breaker and the budget. The budget comes last, since asking it spends it."""
         breaker, budget = self.policy.breaker, self.policy.budget
+        if not self._is_under_test_cap:
+            return Limit.ATTEMPTS
         if breaker is not None and breaker._seconds_open() > delay:
             return Limit.BREAKER
         if budget is not None and not budget._take_retry():
@@ -207,13 +225,19 @@ class Run:
     def _announce(self, event: RetryEvent) -> None:
         announce(event, self.policy.on_retry)
 
+    def may_hedge(self) -> bool:
+        attempts, breaker = self.policy.attempts, self.policy.breaker
+        return (
+            (attempts is None or self.made < attempts)
+            and self._is_under_test_cap
+            and (breaker is None or breaker.state == "closed")
+        )
+
     def take_hedge(self) -> bool:
         """Count one more attempt beside the one that is running, if the limits allow it."""
-        attempts, breaker, budget = self.policy.attempts, self.policy.breaker, self.policy.budget
-        allowed = (
-            (attempts is None or self.made < attempts)
-            and (breaker is None or breaker.state == "closed")
-            and (budget is None or budget._take_retry())
-        )
-        self.made += allowed
-        return allowed
+        budget = self.policy.budget
+        if not self.may_hedge() or (budget is not None and not budget._take_retry()):
+            return False
+        self.made += 1
+        self.emit("hedge")
+        return True

@@ -226,6 +226,7 @@ def test_clean_up_after_ctrl_c_may_still_retry():
 
 
 @pytest.mark.parametrize("blocking_loop", [False, True])
+@pytest.mark.filterwarnings("ignore:A plain `for")
 async def test_a_cancel_in_disguise_ends_a_block(blocking_loop):
     stuck = Stuck(ConnectionError)
 

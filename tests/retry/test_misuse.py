@@ -21,9 +21,7 @@ async def async_generator():
 
 
 @pytest.mark.parametrize("function", [generator, async_generator])
-async def test_a_generator_is_refused(function):
-    with pytest.raises(TypeError, match="is a generator"):
-        EVERYTHING(function)
+async def test_a_generator_is_refused_by_a_call(function):
     with pytest.raises(TypeError, match="is a generator"):
         EVERYTHING.call_sync(function)
     with pytest.raises(TypeError, match="is a generator"):

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from aioresilient import RetryAfter, retry
-from aioresilient._retry import ProgressProbe, call_while_progressing
+from aioresilient import CircuitBreaker, RateLimit, RetryAfter, retry
+from aioresilient._retry import ProgressProbe, as_outer, call_while_progressing
+from aioresilient.testing import no_retries
 from tests.support.scripts import EXACT, Script
 from tests.support.virtual_time import elapsed, on_virtual_time
 
@@ -108,3 +109,46 @@ async def test_a_permanent_error_is_raised_at_once_despite_progress():
     with pytest.raises(ValueError, match="fatal"):
         await call_while_progressing(POLICY, advancing(probe, "own", script), probe)
     assert script.calls == 1
+
+
+@on_virtual_time
+async def test_each_attempt_passes_the_limit_and_its_queue_is_no_lack_of_progress():
+    script = Script(ConnectionError, ConnectionError, "done")
+    policy = retry(timeout=20, backoff=EXACT, limit=RateLimit(1, per=100))
+    assert await call_while_progressing(policy, script.asynchronously, Probe()) == "done"
+    assert script.times == [0, 100, 200]
+
+
+@on_virtual_time
+async def test_an_outer_call_leaves_the_limit_and_the_breaker_to_its_requests():
+    policy = retry(limit=RateLimit(concurrency=1), breaker=CircuitBreaker())
+
+    def request():
+        return call_while_progressing(policy, Script("done").asynchronously, Probe())
+
+    assert await call_while_progressing(as_outer(policy), request, Probe()) == "done"
+    assert as_outer(policy) == retry()
+    assert as_outer(POLICY) is POLICY
+
+
+@pytest.mark.parametrize("name", [None, "weights"])
+@on_virtual_time
+async def test_hooks_events_and_a_predicates_wait_work_as_in_any_call(name):
+    heard, script = [], Script(KeyError, "done")
+    policy = retry(
+        on=lambda error: RetryAfter(300),
+        timeout=20,
+        before_retry=lambda event: asyncio.sleep(30),
+        name=name,
+        on_event=heard.append,
+    )
+    assert await call_while_progressing(policy, script.asynchronously, Probe()) == "done"
+    assert 330 <= elapsed() <= 331
+    assert [(event.name, event.kind) for event in heard] == [(name or "transfer", "retry")]
+
+
+@on_virtual_time
+async def test_a_tests_cap_holds_despite_progress():
+    probe, script = Probe(), Script(ConnectionError, "done")
+    with no_retries(), pytest.raises(ConnectionError):
+        await call_while_progressing(POLICY, advancing(probe, "own", script), probe)

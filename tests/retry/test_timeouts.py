@@ -20,7 +20,8 @@ async def test_the_timeout_interrupts_an_attempt():
     with pytest.raises(TimeoutError, match="the timeout leaves no time") as caught:
         await retry(timeout=10, backoff=EXACT).call(script.taking(2, 100))
     assert elapsed() == 10
-    assert isinstance(caught.value.__cause__, asyncio.CancelledError)
+    assert isinstance(caught.value.__cause__, ConnectionError)
+    assert isinstance(caught.value.__context__, asyncio.CancelledError)
     assert asyncio.current_task().cancelling() == 0
 
 

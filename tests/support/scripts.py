@@ -62,6 +62,10 @@ async def call(policy, script):
 
 
 async def for_block(policy, script):
+    return _blocking_block(policy, script)
+
+
+def _blocking_block(policy, script):
     for attempt in policy:
         with attempt:
             result = script()

@@ -1,0 +1,83 @@
+"""The two reasons for a breaker to open. They have no clock or lock.
+
+Outcomes do not arrive in the order of the calls: quick failures come before the slow successes of
+the same burst, and timeouts after them. So both rules weigh the attempts that are still running,
+given as a dict from ticket to start time. Tickets count up in the order of the starts.
+"""
+
+import heapq
+from collections import deque
+from dataclasses import dataclass, field
+from itertools import islice, takewhile
+
+_BUCKETS = 100
+
+
+@dataclass
+class ConsecutiveFailures:
+    """Enough attempts have failed, and none that started after them has succeeded."""
+
+    threshold: int
+    _failed: list[int] = field(default_factory=list)  # A heap of tickets.
+    _last_success: int = 0
+
+    def record(self, ticket: int, failed: bool, running: dict[int, float], now: float) -> bool:
+        """Count an outcome, and say whether the circuit should open."""
+        if ticket < self._last_success:
+            return False
+        row = self._failed
+        if not failed:
+            self._last_success = ticket
+            while row and row[0] < ticket:
+                heapq.heappop(row)
+            return False
+        heapq.heappush(row, ticket)
+        if len(row) < self.threshold:
+            return False
+        # Any attempt that started since may still succeed, but a few that hang must not hold it up.
+        undecided = takewhile(lambda other: other > row[0], reversed(running))
+        return len(list(islice(undecided, len(row)))) < len(row)
+
+    def clear(self) -> None:
+        self._failed.clear()
+
+
+@dataclass(slots=True)
+class _Bucket:
+    start: float
+    calls: int = 0
+    failures: int = 0
+
+
+@dataclass
+class FailureRate:
+    """Too large a share of the attempts in the window has failed, even if the rest succeed."""
+
+    rate: float
+    min_calls: int
+    window: float
+    _buckets: deque[_Bucket] = field(default_factory=deque)
+    _calls: int = 0
+    _failures: int = 0
+
+    def record(self, ticket: int, failed: bool, running: dict[int, float], now: float) -> bool:
+        """Count an outcome, and say whether the circuit should open."""
+        buckets, since = self._buckets, now - self.window
+        if not buckets or now - buckets[-1].start >= self.window / _BUCKETS:
+            buckets.append(_Bucket(now))
+        while buckets[0].start < since:
+            expired = buckets.popleft()
+            self._calls -= expired.calls
+            self._failures -= expired.failures
+        buckets[-1].calls += 1
+        buckets[-1].failures += failed
+        self._calls += 1
+        self._failures += failed
+        if self._calls < self.min_calls or self._failures / self._calls < self.rate:
+            return False
+        undecided = sum(started >= since for started in running.values())
+        return self._failures / (self._calls + undecided) >= self.rate
+
+    def clear(self) -> None:
+        self._buckets.clear()
+        self._calls = self._failures = 0

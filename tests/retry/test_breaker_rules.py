@@ -1,0 +1,132 @@
+"""When a breaker opens, and when it must not."""
+
+import asyncio
+import contextlib
+import itertools
+import pickle
+import random
+
+import pytest
+
+from aioresilient import CircuitBreaker, RetryAfter, retry
+from aioresilient.errors import CircuitOpenError
+from tests.support.scripts import Script
+from tests.support.virtual_time import on_virtual_time, pass_time
+
+
+class ThrottledError(ConnectionError):
+    retry_after = 1
+
+
+def calls_until_open(breaker, pattern, seconds_each=0):
+    """How many calls it took, where `x` fails and `.` succeeds. None if 200 were not enough."""
+    policy = retry(attempts=1, breaker=breaker)
+    for number, mark in zip(range(1, 201), itertools.cycle(pattern)):
+        with contextlib.suppress(ConnectionError):
+            policy.call_sync(Script(ConnectionError if mark == "x" else "done"))
+        if breaker.state == "open":
+            return number
+        pass_time(seconds_each)
+    return None
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("to_fail", "to_succeed"), [(0.001, 0.3), (0.001, 30), (2, 0.05)])
+@on_virtual_time
+async def test_bursts_with_a_tenth_of_failures_are_all_served(seed, to_fail, to_succeed):
+    chance = random.Random(seed)
+
+    @retry(breaker=CircuitBreaker(), attempts=9)
+    async def call():
+        fails = chance.random() < 0.1
+        await asyncio.sleep(to_fail if fails else to_succeed)
+        if fails:
+            raise ConnectionError
+        return 1
+
+    assert sum([sum(await asyncio.gather(*[call() for _ in range(80)])) for _ in range(5)]) == 400
+
+
+@on_virtual_time
+async def test_quick_failures_at_the_head_of_a_burst_do_not_open_it():
+    policy = retry(attempts=1, breaker=CircuitBreaker())
+    calls = [Script(ConnectionError).taking(0.01)] * 25 + [Script(1).taking(1)] * 55
+    await asyncio.gather(*map(policy.call, calls), return_exceptions=True)
+    assert policy.breaker.state == "closed"
+
+
+@pytest.mark.parametrize("count", [5, 80])
+@on_virtual_time
+async def test_a_burst_that_all_fails_opens_it(count):
+    policy = retry(attempts=1, breaker=CircuitBreaker())
+    calls = [policy.call(Script(ConnectionError).taking(1)) for _ in range(count)]
+    await asyncio.gather(*calls, return_exceptions=True)
+    assert policy.breaker.state == "open"
+
+
+@on_virtual_time
+async def test_calls_that_hang_do_not_keep_it_closed():
+    policy = retry(attempts=1, breaker=CircuitBreaker())
+    hanging = [asyncio.create_task(policy.call(asyncio.sleep, 1000)) for _ in range(50)]
+    await asyncio.sleep(1)
+    with pytest.raises(ConnectionError):
+        policy.call_sync(Script(ConnectionError))
+    hanging.append(asyncio.create_task(policy.call(asyncio.sleep, 1000)))
+    await asyncio.sleep(1)
+    assert calls_until_open(policy.breaker, "x") == 4
+    await asyncio.gather(*hanging)
+
+
+@pytest.mark.parametrize("error", [ThrottledError, RetryAfter(1)])
+@on_virtual_time
+async def test_a_reply_that_names_a_wait_is_no_failure(error):
+    policy = retry(breaker=CircuitBreaker())
+    scripts = [Script(1)] * 50 + [Script(error, 1) for _ in range(10)]
+    assert sum(await asyncio.gather(*[policy.call(each.taking(0.1)) for each in scripts])) == 60
+
+
+@pytest.mark.parametrize(
+    ("options", "pattern", "calls"),
+    [
+        ({}, "x", 5),
+        ({}, "xxx.", 20),
+        ({}, "x..", None),
+        ({"failures": 5}, "xxx.", None),
+        ({"failure_rate": 0.8}, "xxx.", None),
+        ({"failure_rate": 0.5, "min_calls": 10}, "x", 10),
+        ({"failure_rate": 0.5, "min_calls": 10}, ".x", 10),
+        ({"failures": 3, "min_calls": 10}, "x", 3),
+        ({"failures": 3, "min_calls": 10}, "xx.", 10),
+    ],
+)
+@on_virtual_time
+def test_a_bare_breaker_has_both_rules_and_any_other_those_that_it_names(options, pattern, calls):
+    assert calls_until_open(CircuitBreaker(**options), pattern) == calls
+
+
+@on_virtual_time
+def test_the_rate_forgets_what_has_left_the_window():
+    assert calls_until_open(CircuitBreaker(min_calls=20, window=10), "x", seconds_each=1) is None
+    breaker = CircuitBreaker(min_calls=5, window=9.5)
+    assert calls_until_open(breaker, "." * 100 + "x" * 100, seconds_each=1) == 105
+
+
+@on_virtual_time
+def test_a_refusal_says_when_to_come_back_and_reset_forgets_all():
+    breaker = CircuitBreaker()
+    calls_until_open(breaker, "x")
+    pass_time(12)
+    with pytest.raises(CircuitOpenError) as caught:
+        retry(breaker=breaker).call_sync(int)
+    assert pickle.loads(pickle.dumps(caught.value)).retry_after == 18
+    breaker.reset()
+    assert breaker.state == "closed"
+    assert calls_until_open(breaker, "x") == 5
+
+
+@pytest.mark.parametrize(
+    "options", [{"failure_rate": 50}, {"failure_rate": 0}, {"min_calls": 0}, {"window": 0}]
+)
+def test_nonsense_is_refused_by_name(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        CircuitBreaker(**options)
