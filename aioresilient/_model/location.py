@@ -31,6 +31,7 @@ _NOT_OWNERS = ("api", "blog", "buckets", "collections", "docs", "papers", "setti
 """First parts of the Hub's URLs that are not users."""
 _LOCAL_STARTS = ("/", "./", "../", "~")
 _REPO_PART = re.compile(r"(?!.*(?:--|\.\.))\w(?:[\w.-]{0,94}\w)?", re.ASCII)
+_SSH_REMOTE = re.compile(r"^git@(?:hf|huggingface)\.co:")
 _COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 # The Hub's own refs hold slashes, yet are written unescaped before a path.
 _REVISION = re.compile(r"(refs/(?:pr|convert)/[^/]+|[^/]*)/?(.*)", re.DOTALL)
@@ -46,6 +47,7 @@ class RepoLocation:
     path: str = ""
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "repo", self.repo.removesuffix(".git"))  # As given to `git clone`.
         parts = self.repo.split("/")
         if len(parts) > 2 or not all(map(_REPO_PART.fullmatch, parts)):
             raise ManifestError(
@@ -134,6 +136,7 @@ def parse_source(
         raise ManifestError("the source is empty; write org/name, a URL or a local path")
     if text in (".", "..") or text.startswith(_LOCAL_STARTS):
         return _local(text)
+    text = _SSH_REMOTE.sub("hf://", text)
     if text.partition("/")[0].lower() in _HUB_HOSTS:
         text = f"https://{text}"
     scheme = scheme_of(text)
@@ -207,6 +210,11 @@ def _split_kind(text: str) -> tuple[Kind, str]:
 
 def _hub_name(text: str, revision: str | None) -> RepoLocation:
     """Parse `[datasets/]org/name[@revision][/path]`."""
+    if text.startswith("buckets/"):
+        raise ManifestError(
+            "the Hub's storage buckets are not repositories, and cannot be read; "
+            "use `hf buckets sync` for them"
+        )
     kind, rest = _split_kind(text.rstrip("/"))
     repo, at, tail = rest.partition("@")
     if at and repo.count("/") < 2:
@@ -241,7 +249,7 @@ def _hub_page(url: str, revision: str | None, endpoint: str) -> RepoLocation | N
 
 
 def _looks_like_file(name: str) -> bool:
-    return re.search(r"\.[a-z][a-z0-9]{1,10}$", name) is not None
+    return re.search(r"\.(?!git$)[a-z][a-z0-9]{1,10}$", name) is not None
 
 
 def _is_public_hub(url: str) -> bool:

@@ -25,6 +25,9 @@ def model(revision="main", path=""):
 ON_THE_HUB = {
     "org/name": model(),
     " org/name/\n": model(),
+    "org/name.git": model(),
+    f"{HUB}/org/name.git": model(),
+    "git@hf.co:datasets/org/name.git": RepoLocation("dataset", "org/name"),
     "gpt2": RepoLocation("model", "gpt2"),
     "org/name@v1": model("v1"),
     "org/name/onnx/a@2x.png": model(path="onnx/a@2x.png"),
@@ -88,6 +91,7 @@ def test_a_private_endpoints_pages_are_on_the_hub_but_its_other_urls_are_not():
     endpoint = "https://corp.example/hub/"
     assert parse_source(f"{endpoint}org/name/tree/v1", endpoint=endpoint) == model("v1")
     assert parse_source(f"{endpoint}org/name", endpoint=endpoint) == model()
+    assert parse_source(f"{endpoint}org/name.git", endpoint=endpoint) == model()
     for url in (f"{endpoint}files/a.bin", "https://corp.example/org/name"):
         assert parse_source(url, endpoint=endpoint) == HttpLocation(url)
 
@@ -113,6 +117,7 @@ def test_two_revisions_must_agree():
         ("org/a--b", "not a repository's name"),
         ("org/..", "not a repository's name"),
         ("hf://", "not a repository's name"),
+        ("hf://buckets/org/name/a.bin", "storage buckets are not repositories"),
         ("org/name@", "the revision '' cannot be used"),
         ("org/name@..%2F..", "must not have '..'"),
         ("org/name/a/../../b", "must not have '..'"),
