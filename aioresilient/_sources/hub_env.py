@@ -3,6 +3,7 @@
 Importing it takes a third of a second, so that is left for the tokens that only it can get.
 """
 
+import codecs
 import os
 import sys
 
@@ -11,8 +12,12 @@ from aioresilient.errors import AccessDeniedError
 _TRUE = ("1", "ON", "YES", "TRUE")
 
 
+def chosen_endpoint() -> str | None:
+    return os.environ.get("HF_ENDPOINT", "").strip() or None
+
+
 def endpoint() -> str:
-    return (os.environ.get("HF_ENDPOINT", "").strip() or "https://huggingface.co").rstrip("/")
+    return (chosen_endpoint() or "https://huggingface.co").rstrip("/")
 
 
 def cache_dir() -> str:
@@ -46,7 +51,7 @@ def token_may_block(given: str | bool | None) -> bool:
 def find_token(given: str | bool | None) -> str | None:
     """`given` is a token, False for none, True to demand the user's, or None to use it if any."""
     if not _is_sought(given):
-        return _clean(given) if isinstance(given, str) else None
+        return _clean(given, "the token") if isinstance(given, str) else None
     token = (
         _ask_huggingface_hub() if _needs_exchange() else _token_in_environment() or _saved_token()
     )
@@ -64,12 +69,13 @@ def _needs_exchange() -> bool:
 
 
 def _token_in_environment() -> str | None:
-    return _clean(os.environ.get("HF_TOKEN") or os.environ.get("HUGGING_FACE_HUB_TOKEN") or "")
+    name = "HF_TOKEN" if os.environ.get("HF_TOKEN") else "HUGGING_FACE_HUB_TOKEN"
+    return _clean(os.environ.get(name, ""), name)
 
 
 def _saved_token() -> str | None:
     path = _expand(os.environ.get("HF_TOKEN_PATH") or os.path.join(_home(), "token"))
-    if (token := _clean(_read(path))) is None:
+    if (token := _clean(_read(path), f"the token in {path}")) is None:
         return _ask_huggingface_hub() if "google.colab" in sys.modules else None
     # A browser login's token expires, and huggingface_hub knows how to refresh it.
     if "refresh_token" in _read(os.path.join(os.path.dirname(path), "stored_tokens")):
@@ -79,10 +85,12 @@ def _saved_token() -> str | None:
 
 def _read(path: str) -> str:
     try:
-        with open(path, encoding="utf-8-sig", errors="replace") as file:
-            return file.read()
+        with open(path, "rb") as file:
+            data = file.read()
     except OSError:
         return ""
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # PowerShell's `>` does so.
+    return data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
 
 
 def _ask_huggingface_hub() -> str | None:
@@ -97,8 +105,13 @@ def _ask_huggingface_hub() -> str | None:
         ) from error
 
 
-def _clean(token: str) -> str | None:
-    return token.replace("\r", "").replace("\n", "").strip() or None
+def _clean(text: str, what: str) -> str | None:
+    token = text.replace("\r", "").replace("\n", "").strip()
+    if not (token.isascii() and token.isprintable()):
+        raise AccessDeniedError(
+            f"{what} is not plain ASCII text; copy it again, or run `hf auth login`"
+        )
+    return token or None
 
 
 def _home() -> str:

@@ -12,10 +12,10 @@ from aioresilient.errors import AccessDeniedError
 from tests.support.environment import reload_hub_constants
 
 
-def save(name, text):
+def save(name, text, encoding="utf-8"):
     path = Path(os.environ["HF_HOME"], name)
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(text.encode())
+    path.write_bytes(text.encode(encoding))
 
 
 @pytest.mark.parametrize(
@@ -76,3 +76,18 @@ def test_a_token_that_expires_is_left_to_huggingface_hub(monkeypatch):
 def test_download_timeout(monkeypatch, text, seconds):
     monkeypatch.setenv("HF_HUB_DOWNLOAD_TIMEOUT", text)
     assert hub_env.download_timeout() == seconds
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_token_file_may_have_a_byte_order_mark(encoding):
+    save("token", "hf_saved\r\n", encoding)
+    assert hub_env.find_token(None) == "hf_saved"
+
+
+def test_a_token_that_is_not_text_is_named_and_not_shown(monkeypatch):
+    save("token", "hf_saved", "utf-16-le")
+    with pytest.raises(AccessDeniedError, match=r"^the token in /.*/token is not plain ASCII"):
+        hub_env.find_token(None)
+    monkeypatch.setenv("HF_TOKEN", "hf_own\u200b")
+    with pytest.raises(AccessDeniedError, match=r"^HF_TOKEN is not plain ASCII"):
+        hub_env.find_token(None)
