@@ -3,9 +3,12 @@
 It reads its variables once, on import. So if it has been imported, what it read then stands.
 """
 
+import functools
 import importlib
 import importlib.util
+import logging
 import os
+import re
 import sys
 from types import ModuleType
 
@@ -13,6 +16,8 @@ from aioresilient._model.urls import is_local
 from aioresilient.errors import ManifestError
 
 LOADER = "flashinfer.jit.cubin_loader"
+_VARIABLE_FIRST_SINCE = (0, 6, 16)
+"""Earlier releases prefer the flashinfer-cubin package to FLASHINFER_CUBIN_DIR."""
 _NVIDIA = "https://edge.urm.nvidia.com/artifactory/sw-kernelinferencelibrary-public-generic-local/"
 
 
@@ -21,36 +26,51 @@ def imported_loader() -> ModuleType | None:
 
 
 def repository() -> str:
-    place: str = (
+    base: str = (
         getattr(imported_loader(), "FLASHINFER_CUBINS_REPOSITORY", None)
         or os.environ.get("FLASHINFER_CUBINS_REPOSITORY")
         or _NVIDIA
     )
-    return os.path.abspath(place) if is_local(place) else place
+    return os.path.abspath(base) if is_local(base) else base
 
 
 def cache_folder() -> str:
     home = os.environ.get("FLASHINFER_WORKSPACE_BASE", os.path.expanduser("~"))
     return os.path.abspath(
         getattr(imported_loader(), "FLASHINFER_CUBIN_DIR", None)
-        or os.environ.get("FLASHINFER_CUBIN_DIR")
-        or _packaged_folder()
+        or _configured_folder()
         or os.path.join(home, ".cache", "flashinfer", "cubins")
     )
 
 
-def _packaged_folder() -> str | None:
-    """The folder of the flashinfer-cubin package, unless that belongs to another version."""
+def _configured_folder() -> str | None:
+    """FLASHINFER_CUBIN_DIR or the flashinfer-cubin package, in the installed version's order."""
+    variable = os.environ.get("FLASHINFER_CUBIN_DIR")
     if importlib.util.find_spec("flashinfer_cubin") is None:
-        return None
+        return variable
     from importlib import metadata
 
+    installed = next((d.version for d in metadata.distributions(name="flashinfer-python")), None)
+    release = tuple(map(int, re.findall(r"\d+", installed or "")[:3]))
+    # A source tree without a version calls itself 0.0.0.
+    if variable and not (0, 0, 0) < release < _VARIABLE_FIRST_SINCE:
+        return variable
     package = importlib.import_module("flashinfer_cubin")
-    wanted = {found.version for found in metadata.distributions(name="flashinfer-python")}
-    stale = wanted and package.__version__ not in wanted
-    if stale and not os.environ.get("FLASHINFER_DISABLE_VERSION_CHECK"):
-        return None
-    return str(package.get_cubin_dir())
+    matches = installed in (None, "0.0.0+unknown", package.__version__)
+    if not matches and not os.environ.get("FLASHINFER_DISABLE_VERSION_CHECK"):
+        return variable
+    folder = str(package.get_cubin_dir())
+    if variable:
+        _warn_once(
+            f"FLASHINFER_CUBIN_DIR is ignored: FlashInfer {installed} reads {folder}, the folder "
+            "of the flashinfer-cubin package; uninstall that to use the variable"
+        )
+    return folder
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    logging.getLogger("aioresilient.flashinfer").warning("%s", message)
 
 
 def checksums_disabled() -> bool:

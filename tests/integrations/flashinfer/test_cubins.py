@@ -177,3 +177,23 @@ def test_the_cubin_package_counts_if_it_matches(tmp_path, cache, monkeypatch, st
         assert (cache_folder() == "/packaged") is (not stale or bool(unchecked))
     finally:
         del sys.modules["flashinfer_cubin"]
+
+
+@pytest.mark.parametrize(
+    ("version", "package_wins"),
+    [("0.5.3", True), ("0.6.15.post1", True), ("0.6.16", False), ("0.10.0", False)],
+)
+def test_the_installed_version_decides_between_package_and_variable(
+    tmp_path, cache, version, package_wins
+):
+    site = tmp_path / "site"
+    source = f"__version__ = {version!r}\ndef get_cubin_dir(): return '/packaged'"
+    put(site / "flashinfer_cubin.py", source.encode())
+    fields = f"Name: flashinfer-python\nVersion: {version}\n"
+    put(site / f"flashinfer_python-{version}.dist-info/METADATA", fields.encode())
+    code = f"from {cache_folder.__module__} import cache_folder; print(cache_folder())"
+
+    done = run_python(code, env={"PYTHONPATH": site})
+
+    assert done.stdout.strip() == ("/packaged" if package_wins else str(cache))
+    assert ("FLASHINFER_CUBIN_DIR is ignored" in done.stderr) is package_wins
