@@ -4,7 +4,12 @@ import json
 from collections import Counter
 from itertools import accumulate
 
-from aioresilient._model.limits import MAX_JSON_BYTES, MAX_JSON_DEPTH
+from aioresilient._model.limits import (
+    MAX_FILES,
+    MAX_JSON_BYTES,
+    MAX_JSON_CONTAINERS,
+    MAX_JSON_DEPTH,
+)
 from aioresilient.errors import ManifestError
 
 _NOT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b'[]{}"')
@@ -16,10 +21,9 @@ def parse_json(
     data: bytes | str, what: str, *, max_bytes: int = MAX_JSON_BYTES, unique_keys: bool = False
 ) -> object:
     """Parse `data`, which `what` names in errors. With `unique_keys`, no key may repeat."""
-    text = decode_text(data, what, max_bytes=max_bytes)
-    if _too_deep(text):
-        raise ManifestError(f"{what} is nested more than {MAX_JSON_DEPTH} levels deep")
     try:
+        text = decode_text(data, what, max_bytes=max_bytes)
+        _check_structure(text, what)
         return json.loads(text, object_pairs_hook=_unique if unique_keys else None)
     except json.JSONDecodeError as error:
         where = f"line {error.lineno}, column {error.colno}"
@@ -29,6 +33,8 @@ def parse_json(
         raise ManifestError(f"{what} has {key!r:.80} twice in one object; keep one") from None
     except ValueError:
         raise ManifestError(f"{what} holds a number with too many digits") from None
+    except MemoryError:
+        raise ManifestError(f"{what} does not fit in memory; allow this process more") from None
 
 
 def _reason(error: json.JSONDecodeError) -> str:
@@ -54,19 +60,24 @@ def decode_text(data: bytes | str, what: str, *, max_bytes: int) -> str:
         raise ManifestError(f"{what} is not UTF-8 at line {line}; save it as UTF-8") from None
 
 
-def _too_deep(text: str) -> bool:
+def _check_structure(text: str, what: str) -> None:
     """Measure before parsing: the parser recurses, and a raised recursion limit lets it crash."""
     raw = text.encode("utf-8", "replace").replace(b"\\\\", b"").replace(b'\\"', b"")
     marks = raw.translate(None, _NOT_STRUCTURE).replace(b'""', b"")
-    depth = quoted = 0
+    depth = quoted = containers = 0
     for start in range(0, len(marks), _SLICE):
         pieces = marks[start : start + _SLICE].split(b'"')
         brackets = b"".join(pieces[quoted::2])
         depths = list(accumulate(map(_STEP.__getitem__, brackets), initial=depth))
         if max(depths) > MAX_JSON_DEPTH:
-            return True
+            raise ManifestError(f"{what} is nested more than {MAX_JSON_DEPTH} levels deep")
+        containers += brackets.count(b"[") + brackets.count(b"{")
+        if containers > MAX_JSON_CONTAINERS:
+            raise ManifestError(
+                f"{what} has more lists and objects than {MAX_FILES:,} files need, "
+                "which is the limit"
+            )
         depth, quoted = depths[-1], (quoted + len(pieces) - 1) % 2
-    return False
 
 
 def _unique(pairs: list[tuple[str, object]]) -> dict[str, object]:

@@ -10,6 +10,8 @@ MAX_JSON_BYTES = 32 << 20
 MAX_MANIFEST_BYTES = 512 << 20
 """A manifest or a checksum list: `MAX_FILES` entries of 500 bytes."""
 MAX_JSON_DEPTH = 64
+MAX_JSON_CONTAINERS = 2 * MAX_FILES + 1000
+"""Lists and objects in one document. Each takes two bytes to send, and about 70 in memory."""
 MAX_PATH_BYTES = 4095
 """A file's relative path, in UTF-8. Linux takes no longer one."""
 MAX_NAME_BYTES = 255
