@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from aioresilient._api.call import Call, Reporter
+from aioresilient._api.ignored import warn_of_ignored_options
 from aioresilient._api.options import Listener
 from aioresilient._engine.engine import Engine
 from aioresilient._model.request import Request
@@ -49,18 +50,20 @@ class EngineRunner:
         self._finalizer.atexit = False
 
     def download(self, request: Request, progress: Listener = None) -> Call[list[Path]]:
-        return self._start(Engine.download, request, progress)
+        return self._start(Engine.download, request, progress, "get")
 
     def resolve(self, request: Request, progress: Listener = None) -> "Call[list[Resolved]]":
-        return self._start(Engine.resolve, request, progress)
+        return self._start(Engine.resolve, request, progress, "lock")
 
     def _start(
         self,
         method: Callable[[Engine, Request, ProgressTracker], Awaitable[T]],
         request: Request,
         progress: Listener,
+        command: str,
     ) -> Call[T]:
         self.check_open()
+        warn_of_ignored_options(request, self._settings, command)
         tracker = ProgressTracker()
         reporter = Reporter(progress, tracker)
         pid = os.getpid()

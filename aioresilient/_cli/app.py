@@ -5,7 +5,8 @@ import importlib
 import click
 
 from aioresilient import __version__, errors
-from aioresilient._cli.output import TYPED, Output
+from aioresilient._cli.given import ARGUMENTS
+from aioresilient._cli.output import Output
 
 _COMMANDS = ("get", "lock", "verify", "clean", "cubins")
 """Each is defined, under its own name, in the module of that name."""
@@ -39,9 +40,11 @@ class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        ctx.meta[TYPED] = tuple(args)
-        return super().parse_args(ctx, args)
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        ctx.meta[ARGUMENTS] = tuple(args[1:])
+        return super().resolve_command(ctx, args)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         name = _ALIASES.get(cmd_name, cmd_name)

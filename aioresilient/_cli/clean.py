@@ -31,6 +31,8 @@ def clean(output: Output, /, *, folders: tuple[str, ...], cache_dir: str | None)
     named = [*folders, cache_dir] if cache_dir else folders
     for folder in named or [hub_env.cache_dir()]:
         path = os.path.abspath(os.path.expanduser(folder))
+        if named and not os.path.exists(path):
+            output.warn(f"{path} does not exist; check the name")
         try:
             cleaned = clean_folder(path)
         except OSError as error:
@@ -38,6 +40,8 @@ def clean(output: Output, /, *, folders: tuple[str, ...], cache_dir: str | None)
                 f"cannot clean {error.filename or path} ({error.strerror}); "
                 "run this as a user who can write there"
             ) from None
+        if output.quiet and not output.json:
+            continue
         kept = f"; kept {cleaned.live:,} in use" if cleaned.live else ""
         output.result(
             f"Removed {count(cleaned.files, 'partial file')} and freed {size(cleaned.freed)} "

@@ -48,8 +48,6 @@ def get(
     """
     from aioresilient._cli.invocation import prepare
 
-    if (ray is None and ray_label) or (ray is not None and dry_run):
-        raise click.UsageError("--ray-label needs --ray, and --dry-run looks at this machine alone")
     options = Options(**typed)
     invocation = prepare(options, output)
     if ray is None:

@@ -9,13 +9,13 @@ from typing import Any, Self, TypeVar
 import click
 
 from aioresilient._api.configure import make_settings
+from aioresilient._cli.documents import read_manifests
+from aioresilient._cli.given import ARGUMENTS, option_warnings
 from aioresilient._cli.options import Options
-from aioresilient._cli.output import TYPED, Output
+from aioresilient._cli.output import Output
 from aioresilient._cli.running import run
 from aioresilient._engine.engine import Engine
-from aioresilient._model.limits import MAX_MANIFEST_BYTES
 from aioresilient._model.location import RepoLocation, parse_source
-from aioresilient._model.manifest import Manifest
 from aioresilient._model.paths import quoted
 from aioresilient._model.request import Request, SourceLike
 from aioresilient._model.select import select
@@ -59,14 +59,23 @@ class Invocation:
 
 
 def prepare(options: Options, output: Output) -> Invocation:
+    invocation = _with_further_words(_for_first_word(options, output), options)
+    for warning in option_warnings(invocation.request.sources, endpoint()):
+        output.warn(warning)
+    return invocation
+
+
+def _for_first_word(options: Options, output: Output) -> Invocation:
     try:
         settings = make_settings(
             token=options.token, connections=options.connections, max_rate=options.max_rate
         )
     except ValueError as error:
         raise click.UsageError(str(error)) from None
+    sources = _sources(options, options.words[:1])
     request = Request(
-        sources=_sources(options, options.words[:1]),
+        sources=sources,
+        side_by_side=len(sources) > 1,
         to=options.to,
         revision=options.revision,
         include=options.include,
@@ -80,7 +89,11 @@ def prepare(options: Options, output: Output) -> Invocation:
         distrust=options.force_download,
         timeout=options.timeout,
     )
-    invocation = Invocation(Engine(settings), request, output)
+    return Invocation(Engine(settings), request, output)
+
+
+def _with_further_words(invocation: Invocation, options: Options) -> Invocation:
+    """The words after the first are either files of that repository, or more sources."""
     if len(options.words) < 2:
         return invocation
     names = _file_names(options.words[1:], invocation)
@@ -94,7 +107,7 @@ def prepare(options: Options, output: Output) -> Invocation:
 
 def _check_not_excluded(names: tuple[str, ...]) -> None:
     """huggingface-cli took several patterns after one --exclude. Here they would be fetched."""
-    typed = click.get_current_context().meta.get(TYPED, ())
+    typed = click.get_current_context().meta[ARGUMENTS]
     for flag, word in zip(typed, typed[2:], strict=False):
         if flag == "--exclude" and word in names:
             raise click.UsageError(
@@ -104,10 +117,10 @@ def _check_not_excluded(names: tuple[str, ...]) -> None:
 
 
 def _sources(options: Options, words: tuple[str, ...]) -> tuple[SourceLike, ...]:
-    if options.manifest is not None:
+    if options.manifests:
         if words:
             raise click.UsageError("--manifest takes the place of SOURCE; give only one of them")
-        return (Manifest.from_json(options.manifest.read(MAX_MANIFEST_BYTES + 1)),)
+        return read_manifests(options.manifests)
     if not words:
         raise click.UsageError("no source is given; name a repository (org/name), URL or folder")
     return tuple(_of_type(word, options) for word in words)

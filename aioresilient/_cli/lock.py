@@ -1,11 +1,14 @@
 """`aioresilient lock`."""
 
+import sys
+from functools import partial
 from typing import Any
 
 import click
 
 from aioresilient._cli.options import Options, source_options
 from aioresilient._cli.output import Output, output_options
+from aioresilient.errors import DiskError
 
 _EXAMPLES = """\b
 Examples:
@@ -16,7 +19,7 @@ Examples:
 
 @click.command(epilog=_EXAMPLES, short_help="Print a manifest that pins a source's files.")
 @source_options
-@output_options
+@partial(output_options, events=False)
 def lock(output: Output, /, **typed: Any) -> None:
     """Print the manifest of one SOURCE: each file's size, digest and pinned URL, as JSON.
 
@@ -26,14 +29,15 @@ def lock(output: Output, /, **typed: Any) -> None:
     from aioresilient._cli.invocation import prepare
     from aioresilient._progress.summary import count
 
-    output.json = False  # The result is one JSON document, which events would break.
+    if sys.stdout is None:
+        raise DiskError("standard output is closed; redirect it to the file for the manifest")
     invocation = prepare(Options(**typed), output)
     if len(invocation.request.sources) > 1:
         raise click.UsageError("a manifest holds one source; run 'lock' once for each")
     [resolved] = invocation.run(invocation.engine.resolve)
     output.write(resolved.manifest.to_json().encode())
     if unpinned := sum(entry.digest is None for entry in resolved.manifest.files):
-        output.say(
-            f"warning: no digest is known for {count(unpinned, 'file')}; "
+        output.warn(
+            f"no digest is known for {count(unpinned, 'file')}; "
             "to pin the bytes, give --checksums or --sha256"
         )

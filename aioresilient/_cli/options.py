@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import IO, Any, TypeVar
+from typing import Any, TypeVar
 
 import click
 
@@ -22,7 +22,7 @@ class Options:
     weights: str | None
     sha256: str | None
     mirrors: tuple[str, ...]
-    manifest: IO[bytes] | None
+    manifests: tuple[str, ...]
     checksums: str | None
     token: str | None
     cache_dir: str | None
@@ -32,13 +32,6 @@ class Options:
     max_rate: float | None = None
     fresh: bool = False
     force_download: bool = False
-
-
-class _LocalFile(click.File):
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if "://" in str(value):  # click's own error would repeat the URL, with any token in it.
-            self.fail("it takes a file; download the manifest first, or pipe it to '-'", param, ctx)
-        return super().convert(value, param, ctx)
 
 
 def _seconds(_context: click.Context, _option: click.Parameter, value: float | None) -> object:
@@ -129,9 +122,11 @@ def source_options(command: F) -> F:
         ),
         click.option(
             "--manifest",
-            type=_LocalFile("rb"),
+            "manifests",
+            multiple=True,
+            type=click.Path(readable=False),
             metavar="FILE",
-            help="Take the files from a manifest, as 'lock' prints.",
+            help="Take the files from a manifest, as 'lock' prints. Repeatable.",
         ),
         click.option(
             "--checksums",

@@ -1,6 +1,7 @@
 """What a command prints. Standard output has the result alone, or with --json, one event a line."""
 
 import contextlib
+import functools
 import os
 import signal
 import sys
@@ -9,19 +10,18 @@ from typing import Any, TypeVar
 
 import click
 
+from aioresilient._cli.given import option_warnings
 from aioresilient._model.paths import printable
 from aioresilient.errors import DiskError
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-TYPED = "aioresilient.typed"
-"""The key of a command's arguments, in their invocation, in the `meta` of click's context."""
 
 
 class Output:
     def __init__(self) -> None:
         self.json = False
         self.quiet = False
+        self._warned: set[str] = set()
 
     def write(self, data: bytes) -> None:
         try:
@@ -58,6 +58,18 @@ class Output:
         elif not self.quiet:
             self.say(text)
 
+    def warn(self, message: str, show: Callable[[str], None] | None = None) -> None:
+        """Give a warning once, though several steps may find it. `show` puts it above the bars."""
+        if message in self._warned:
+            return
+        self._warned.add(message)
+        if self.json:
+            self.event("warning", message=message)
+        elif show is not None:
+            show(message)
+        else:
+            self.say(f"warning: {message}")
+
     def say(self, text: str) -> None:
         with contextlib.suppress(OSError):
             click.echo(printable(text), err=True)
@@ -70,18 +82,27 @@ class Output:
         return status
 
 
-def output_options(command: F) -> F:
-    """Add --json and -q, and pass the `Output` as the first argument."""
+def output_options(command: F, *, events: bool = True) -> F:
+    """Add --json and -q, check the options, and pass the `Output` as the first argument.
+
+    A command without `events` prints one JSON document, which they would break.
+    """
 
     def choose(context: click.Context, option: click.Parameter, value: bool | str | None) -> None:
-        for mode in ("json", "quiet"):
+        for mode in ("json", "quiet") if events else ("quiet",):
             if value == mode or (value is True and option.name == mode):
                 setattr(context.obj, mode, True)
+
+    @functools.wraps(command)
+    def checked(output: Output, /, **options: Any) -> Any:
+        for warning in option_warnings():
+            output.warn(warning)
+        return command(output, **options)
 
     # Eager, so that a mistake in another option is reported in the chosen form.
     shared: dict[str, Any] = {"callback": choose, "expose_value": False, "is_eager": True}
     formats = click.Choice(["auto", "human", "agent", "json", "quiet"])
-    decorated: Any = click.pass_obj(command)
+    decorated: Any = click.pass_obj(checked)
     for option in (
         click.option("--format", type=formats, hidden=True, **shared),
         click.option("-q", "--quiet", is_flag=True, help="Show no progress or summary.", **shared),

@@ -39,7 +39,7 @@ def run(
             while not ended:
                 ended = work.block(_TICK)
                 while warnings:
-                    view.warn(warnings.popleft())
+                    output.warn(warnings.popleft(), view.warn)
                 view(tracker.snapshot())
 
         return work.owned_blocking(watch)
@@ -83,7 +83,7 @@ class _Events:
         self._unsent, self._due = None, time.monotonic() + _JSON_INTERVAL
 
     def warn(self, message: str) -> None:
-        self._output.event("warning", message=message)
+        self._output.warn(message)
 
 
 class _Inbox(logging.Handler):

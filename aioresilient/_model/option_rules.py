@@ -128,7 +128,9 @@ RULES: Mapping[str, tuple[Rule, ...]] = {
     "manifests": _ALWAYS_APPLIES,
     # From where.
     "mirrors": (Rule(_mirrors_unused, _NOTHING_FETCHED),),
-    "token": (Rule(_hub_unused, "is ignored: it is sent to the Hub alone, and no source is there"),),
+    "token": (
+        Rule(_hub_unused, "is ignored: it is sent to the Hub alone, and no source is there"),
+    ),
     "headers": (Rule(_no_url, "is ignored: headers go only to a source that is an http(s) URL"),),
     "endpoint": _CLIENT_WIDE,
     "buckets": _CLIENT_WIDE,

@@ -1,6 +1,7 @@
 """Choosing files: by sub-path, by pattern and by the format of their weights."""
 
 import fnmatch
+import logging
 import re
 from collections.abc import Callable, Sequence
 
@@ -12,6 +13,7 @@ from aioresilient.errors import NotFoundError
 __all__ = ["WEIGHT_FORMATS", "select"]
 
 _NAMES_SHOWN = 8
+_logger = logging.getLogger("aioresilient")
 
 
 def select(
@@ -25,7 +27,8 @@ def select(
 ) -> tuple[Entry, ...]:
     """The entries that pass every test, in their order. `what` names the source in errors.
 
-    Patterns are matched against whole paths, also when `path` names a folder.
+    Patterns are matched against whole paths, also when `path` names a folder. One that matches no
+    file is logged as a warning.
     """
     chosen = _below(entries, path.strip("/"), what) if path.strip("/") else entries
     if include or exclude:
@@ -65,7 +68,22 @@ def _matching(
             f"excluding {patterns} leaves no file of {what}; "
             f"without that there would be {_some([quoted(entry.path) for entry in included])}"
         )
+    _warn_of_unmatched("include", include, paths, what)
+    _warn_of_unmatched("exclude", exclude, paths, what)
     return chosen
+
+
+def _warn_of_unmatched(option: str, patterns: Sequence[str], paths: set[str], what: str) -> None:
+    def matches(pattern: str) -> bool:
+        return pattern in paths or any(map(_matcher([pattern], paths), paths))
+
+    for pattern in patterns:
+        if not matches(pattern):
+            meant = filter(matches, (f"{pattern}/", f"*/{pattern}", pattern.lstrip("./")))
+            advice = next((f"did you mean {quoted(other)}?" for other in meant), "check it")
+            _logger.warning(
+                "the %s pattern %s matches no file of %s; %s", option, quoted(pattern), what, advice
+            )
 
 
 def _matcher(patterns: Sequence[str], paths: set[str]) -> Callable[[str], bool]:
