@@ -1,11 +1,11 @@
-"""An HTTP/1.1 client for downloads: GET and HEAD, one try each, bodies read into lent buffers.
+"""An HTTP/1.1 client for downloads: GET and HEAD, one try each, read into the caller's buffer.
 
-Each line builds on those above it::
+A module imports only from the lines below its own::
 
-    address  response  status     what is asked, what comes back, and what a status means
-    stream  tls  proxies          a socket on the loop, whom to trust, which way to go
-    connection  connector  pool   one exchange at a time; opening; keeping
-    adapter  decode               httpx2's transports; compression
-    session                       credentials and redirects
-    locator  reader               a file: where it is served, and where a reply's bytes belong
+    client                     redirects and credentials; chooses the transport
+    decode  status             compression; the error that a status stands for
+    native  httpx_transport    the two transports: our own, and an adapter for httpx2's
+    transport                  the protocol that they share
+    proxies  response  tls     proxy variables; a response and its body; trusted authorities
+    address                    a parsed URL
 """

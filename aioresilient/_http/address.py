@@ -1,4 +1,4 @@
-"""A URL taken apart for the wire. What is already escaped is never touched: it may be signed."""
+"""A URL parsed for a request. Existing escapes are left as they are, since it may be signed."""
 
 import re
 from base64 import b64encode

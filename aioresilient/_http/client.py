@@ -1,26 +1,23 @@
-"""Requests over shared connections, with redirects followed and credentials kept at home."""
+"""Requests over shared connections. Redirects are followed; credentials stay with their origin."""
 
 import asyncio
+import contextlib
 import re
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from aioresilient._http.address import Address, parse_address, redirected
+from aioresilient._http.address import Address, Origin, parse_address, redirected
 from aioresilient._http.decode import Decoded, encoding_of
-from aioresilient._http.pool import ConnectionPool
+from aioresilient._http.native.transport import NativeTransport
 from aioresilient._http.proxies import proxy_for
 from aioresilient._http.response import Body, Response, transient_error
 from aioresilient._http.status import refusal
-from aioresilient._http.stream import describe
-from aioresilient._model.failures import TransientError
+from aioresilient._http.transport import Transport
 from aioresilient._model.limits import MAX_REDIRECTS
 from aioresilient._model.paths import quoted
 from aioresilient._model.ranges import ByteRange
 from aioresilient._model.urls import redact, scheme_of
-from aioresilient.errors import ManifestError, UnavailableError
-
-if TYPE_CHECKING:
-    from aioresilient._http.adapter import Adapter
+from aioresilient.errors import ManifestError, TransferError, UnavailableError
 
 Credentials = Mapping[str, Mapping[str, str]]
 """Headers, by the `origin_of` that may see them."""
@@ -28,8 +25,8 @@ Credentials = Mapping[str, Mapping[str, str]]
 _REDIRECTS = (301, 302, 303, 307, 308)
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _NOT_HEADER_VALUE = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
-_OWN_HEADERS = ("Accept-Encoding", "Content-Length", "Range", "Transfer-Encoding", "Upgrade")
-_PAGE_PIECE = 128 << 10
+_RESERVED_HEADERS = ("Accept-Encoding", "Content-Length", "Range", "Transfer-Encoding", "Upgrade")
+_READ_SIZE = 128 << 10
 
 
 class Page(NamedTuple):
@@ -52,11 +49,12 @@ class HttpClient:
         spare: Callable[[], int] = lambda: 0,
     ) -> None:
         self.spare = spare
-        """How many more connections its user could put to work now."""
+        """How many more connections the engine could use now."""
         self.transient_statuses = transient_statuses
-        self._pool = ConnectionPool(max_idle)
-        self._transport = transport
-        self._adapters: dict[str | None, Adapter] = {}
+        self._native = NativeTransport(max_idle)
+        self._make_user_transport = transport
+        self._httpx: dict[str | None, Transport] = {}
+        """By proxy URL. The user's own is under None."""
         self._answered: set[str] = set()
 
     async def get(
@@ -67,13 +65,13 @@ class HttpClient:
         try:
             async with asyncio.timeout(silence) as timer:
 
-                def heard() -> None:
+                def reset_timer(_: object = None) -> None:
                     if not timer.expired():
                         timer.reschedule(loop.time() + silence)
 
-                response = await self.request("GET", address, credentials, on_head=heard)
+                response = await self.request("GET", address, credentials, on_response=reset_timer)
                 if response.status in (200, 203):
-                    body = await _read_all(response, url, limit, heard)
+                    body = await _read_all(response, url, limit, reset_timer)
                     if hub and response.length is None and _is_unfinished_json(body):
                         raise transient_error(address, "the reply was cut short")
                     return Page(body, response.headers, response.address.url)
@@ -88,21 +86,25 @@ class HttpClient:
         credentials: Credentials,
         span: ByteRange | None = None,
         *,
-        stay: bool = False,
-        on_head: Callable[[], None] | None = None,
+        same_origin: bool = False,
+        on_response: Callable[[Response], None] | None = None,
     ) -> Response:
-        """Follow redirects; with `stay`, only up to one that leaves the origin."""
+        """Follow redirects; with `same_origin`, only up to one that leaves the origin.
+
+        `on_response` sees every response, redirects included.
+        """
         first = address
         for _ in range(MAX_REDIRECTS + 1):
-            response = await self._exchange(method, address, _headers(address, credentials, span))
+            headers = _headers(address, credentials, span)
+            response = await self._transport_for(address.origin).send(method, address, headers)
             self._answered.add(address.origin.key)
-            if on_head is not None:
-                on_head()
+            if on_response is not None:
+                on_response(response)
             if not is_redirect(response):
                 return response
             await response.discard()
             address = redirected(address, response.headers["location"])
-            if stay and address.origin.key != first.origin.key:
+            if same_origin and address.origin.key != first.origin.key:
                 return response
         raise UnavailableError(
             f"{redact(first.url):.200} redirects more than {MAX_REDIRECTS} times; check the URL"
@@ -113,50 +115,32 @@ class HttpClient:
 
     def preconnect(self, url: str, count: int) -> None:
         """In the background, have up to `count` connections idle or on their way."""
-        try:
+        with contextlib.suppress(TransferError):  # A request will report it.
             origin = parse_address(url).origin
-        except ManifestError:
-            return
-        if self._transport is None and _is_plain(proxy := proxy_for(origin)):
-            self._pool.preconnect(origin, proxy, count)
+            self._transport_for(origin).preconnect(origin, count)
 
     def close_idle(self) -> None:
-        self._pool.close_idle()
+        for transport in (self._native, *self._httpx.values()):
+            transport.close_idle()
 
     async def aclose(self) -> None:
-        await self._pool.aclose()
-        while self._adapters:
-            await self._adapters.popitem()[1].aclose()
+        await self._native.aclose()
+        while self._httpx:
+            await self._httpx.popitem()[1].aclose()
 
-    async def _exchange(self, method: str, address: Address, headers: dict[str, str]) -> Response:
-        origin, pool = address.origin, self._pool
-        if self._transport is not None:
-            return await self._adapter(None).ask(method, address, headers)
-        try:
-            if (connection := pool.take(origin)) is None:
-                if not _is_plain(proxy := proxy_for(origin)):
-                    return await self._adapter(proxy).ask(method, address, headers)
-                connection = await pool.open(origin, proxy)
-            try:
-                return await connection.ask(method, address, headers, pool.keep)
-            except OSError:
-                if connection.heard or not connection.rested:
-                    raise
-            # The server dropped it while it was idle, which says nothing about the server.
-            connection = await pool.connect(origin, proxy_for(origin))
-            return await connection.ask(method, address, headers, pool.keep)
-        except TransientError:
-            raise
-        except OSError as error:
-            raise transient_error(address, describe(error)) from None
+    def _transport_for(self, origin: Origin) -> Transport:
+        """Our own, unless the user gave one or the proxy is an HTTPS or SOCKS proxy."""
+        make = self._make_user_transport
+        proxy = None if make else proxy_for(origin)
+        if not make and (proxy is None or scheme_of(proxy) == "http"):
+            return self._native
+        if proxy not in self._httpx:
+            from aioresilient._http.httpx_transport import HttpxTransport  # Slow to import.
 
-    def _adapter(self, proxy: str | None) -> "Adapter":
-        if proxy not in self._adapters:
-            from aioresilient._http.adapter import Adapter  # httpx2 is slow to import.
-
-            make = self._transport
-            self._adapters[proxy] = Adapter(make()) if make else Adapter.through(proxy or "")
-        return self._adapters[proxy]
+            self._httpx[proxy] = (
+                HttpxTransport(make()) if make else HttpxTransport.for_proxy(proxy or "")
+            )
+        return self._httpx[proxy]
 
 
 def is_redirect(response: Response) -> bool:
@@ -167,10 +151,6 @@ def _is_unfinished_json(body: bytes) -> bool:
     """Nothing else shows the cut of a reply that ends with its connection."""
     first, last = body[:1], body.rstrip()[-1:]
     return not first or last != {b"[": b"]", b"{": b"}"}.get(first, last)
-
-
-def _is_plain(proxy: str | None) -> bool:
-    return proxy is None or scheme_of(proxy) == "http"
 
 
 def _headers(address: Address, credentials: Credentials, span: ByteRange | None) -> dict[str, str]:
@@ -188,7 +168,7 @@ def _headers(address: Address, credentials: Credentials, span: ByteRange | None)
                 f"the header {quoted(name.partition(':')[0], 40)} holds a line break or another "
                 "character that HTTP forbids; remove it"
             )
-        if (name := name.title()) not in _OWN_HEADERS:
+        if (name := name.title()) not in _RESERVED_HEADERS:
             headers[name] = value
     if address.authorization:
         headers["Authorization"] = address.authorization
@@ -197,15 +177,15 @@ def _headers(address: Address, credentials: Credentials, span: ByteRange | None)
     return headers
 
 
-async def _read_all(response: Response, url: str, limit: int, heard: Callable[[], None]) -> bytes:
-    content, buffer = bytearray(), memoryview(bytearray(_PAGE_PIECE))
+async def _read_all(response: Response, url: str, limit: int, on_data: Callable[[], None]) -> bytes:
+    content, buffer = bytearray(), memoryview(bytearray(_READ_SIZE))
     try:
         body: Body = Decoded(response) if encoding_of(response) else response
         while max(len(content), response.length or 0) <= limit:
             if not (count := await body.readinto(buffer)):
                 return bytes(content)
             content += buffer[:count]
-            heard()
+            on_data()
     finally:
         response.close()
     size = f"{limit >> 20} MiB" if limit >= 1 << 20 else f"{limit} bytes"

@@ -46,9 +46,9 @@ class Decoded:
 
     async def readinto(self, buffer: memoryview) -> int:
         while not self._output:
-            await asyncio.sleep(0)  # A little input can make output for a long time.
-            hungry = self._decoder is None or self._decoder.needs_input
-            if hungry and not self._input and not await self._read():
+            await asyncio.sleep(0)  # A small input can expand for a long time.
+            needs_input = self._decoder is None or self._decoder.needs_input
+            if needs_input and not self._input and not await self._read():
                 return 0
             self._output = memoryview(self._decode(len(buffer)))
         count = min(len(buffer), len(self._output))

@@ -10,7 +10,7 @@ from aioresilient._http.address import Address
 from aioresilient._model.failures import TransientError
 from aioresilient._model.urls import redact
 
-LINGER = 0.1
+READ_BATCH_SECONDS = 0.1
 """Seconds for which a read that has some bytes waits for more, to wake its caller less often."""
 _SMALL_BODY = 16 << 10
 _SMALL_BODY_WAIT = 0.5
@@ -18,7 +18,7 @@ _SMALL_BODY_WAIT = 0.5
 
 class Body(Protocol):
     async def readinto(self, buffer: memoryview) -> int:
-        """Return when `buffer` is full, at the end (then 0), or `LINGER` after the first byte.
+        """Fill `buffer`, waiting `READ_BATCH_SECONDS` at most after the first byte; 0 at the end.
 
         If the stream breaks, the bytes before the break come first, and the next call raises.
         """
@@ -48,7 +48,7 @@ class Response(ABC):
         """Keep the connection if the body has all come, else abort it."""
 
     async def discard(self) -> bytes:
-        """Close, after reading a body that is small and prompt, which saves the connection."""
+        """Close. A small body that comes quickly is read first, so the connection is reusable."""
         body = bytearray()
         try:
             with contextlib.suppress(TransientError, TimeoutError):

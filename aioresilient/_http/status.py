@@ -1,7 +1,7 @@
 """What a status that is not success means, and what to do about it.
 
-A server's own words only choose among our sentences. They are never repeated: they may quote a
-token or a signature.
+A server's message only selects one of ours. It is never repeated, since it may quote a token or a
+signature.
 """
 
 import re
@@ -35,7 +35,7 @@ _PHRASES = {
 _LOG_IN = "set HF_TOKEN or run `hf auth login`"
 
 
-def is_passing(status: int, also: frozenset[int]) -> bool:
+def is_transient_status(status: int, also: frozenset[int]) -> bool:
     return status in TRANSIENT_STATUSES or status in also
 
 
@@ -44,45 +44,45 @@ async def refusal(
 ) -> Exception:
     """Close `response`, which answered a request for `url`, and return the error to raise."""
     body = await response.discard()
-    status, headers, place = response.status, response.headers, redact(url)
-    if is_passing(status, transient):
+    status, headers, shown_url = response.status, response.headers, redact(url)
+    if is_transient_status(status, transient):
         return TransientError(
-            f"{place:.200} answered HTTP {status}",
+            f"{shown_url:.200} answered HTTP {status}",
             retry_after=asked_wait(headers),
             pushback=status in (429, 503),
         )
     if status == 407:
         return refused_by_proxy(response.address.origin, status)
-    if error := _hub_error(place, _hub_code(response, body, hub=hub), status, hub=hub):
+    if error := _hub_error(shown_url, _hub_code(response, body, hub=hub), status, hub=hub):
         return error
-    answer = f"{place:.200} answered HTTP {status}"
+    answer = f"{shown_url:.200} answered HTTP {status}"
     if status in (401, 403):
         return AccessDeniedError(f"{answer}; check the credentials, or ask for a fresh link")
     if status in (402, 451):
         reason = "payment is required" if status == 402 else "it is withheld for legal reasons"
         return AccessDeniedError(f"{answer}: {reason}; ask its owner for access")
     if status in (404, 410):
-        return NotFoundError(f"{place:.200} does not exist (HTTP {status}); check the URL")
+        return NotFoundError(f"{shown_url:.200} does not exist (HTTP {status}); check the URL")
     return UnavailableError(f"{answer} instead of the file; check the URL")
 
 
 def _hub_code(response: Response, body: bytes, *, hub: bool) -> str:
     headers = response.headers
-    words = (unquote(headers.get("x-error-message", "")) or body.decode("latin-1")).lower()
-    said = next((code for phrase, code in _PHRASES.items() if phrase in words), "")
-    if said in ("BadToken", "Disabled"):
-        return said
-    # The Hub does not tell strangers which private repositories exist.
+    message = (unquote(headers.get("x-error-message", "")) or body.decode("latin-1")).lower()
+    from_message = next((code for phrase, code in _PHRASES.items() if phrase in message), "")
+    if from_message in ("BadToken", "Disabled"):
+        return from_message
+    # The Hub does not reveal which private repositories exist.
     bare = (
         hub
         and response.status == 401
         and "basic" not in headers.get("www-authenticate", "").lower()
     )
-    return headers.get("x-error-code") or said or ("RepoNotFound" if bare else "")
+    return headers.get("x-error-code") or from_message or ("RepoNotFound" if bare else "")
 
 
-def _hub_error(place: str, code: str, status: int, *, hub: bool) -> TransferError | None:
-    match = next(filter(None, (re.match(pattern, place) for pattern in _HUB_URLS)), None)
+def _hub_error(shown_url: str, code: str, status: int, *, hub: bool) -> TransferError | None:
+    match = next(filter(None, (re.match(pattern, shown_url) for pattern in _HUB_URLS)), None)
     if match is None:
         return None
     site, repo = match["site"], printable(match["repo"])[:200]

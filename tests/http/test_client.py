@@ -79,7 +79,7 @@ async def test_odd_but_readable_replies(session, pieces, connections):
     ],
     ids=lambda reply: repr(reply[-30:]),
 )
-async def test_a_broken_reply_is_a_hiccup_without_secrets(session, reply):
+async def test_a_broken_reply_is_transient_without_secrets(session, reply):
     with RawServer(reply, close=True) as server, pytest.raises(TransientError) as caught:
         await get(session, f"{server.url}/a?Signature=secret")
     assert str(caught.value).startswith(f"{server.url}/a: ")
@@ -95,7 +95,7 @@ async def test_a_host_has_answered_once_any_head_came(session, server):
 
 
 @pytest.mark.parametrize("bend", [{"delay": 60}, {"stall_after": 10}])
-async def test_silence_is_a_hiccup(session, server, bend):
+async def test_silence_is_transient(session, server, bend):
     server.bend(**bend)
     with pytest.raises(TransientError, match=r"nothing came for 0\.2 s"):
         await get(session, server.put("/a", blob(100)), silence=0.2)

@@ -11,9 +11,9 @@ import socket
 import httpx2
 import pytest
 
-from aioresilient._http import pool
 from aioresilient._http.address import parse_address
 from aioresilient._http.client import HttpClient
+from aioresilient._http.native import pool
 from aioresilient._http.proxies import proxy_for
 from aioresilient._model.failures import TransientError
 from aioresilient.errors import AccessDeniedError
@@ -71,7 +71,7 @@ async def test_a_connection_dropped_while_idle_is_replaced_within_the_try(sessio
     assert server.connections == 3
 
 
-async def test_a_new_connection_that_is_dropped_is_a_hiccup(session, server):
+async def test_a_new_connection_that_is_dropped_is_transient(session, server):
     server.bend(drop=True)
     with pytest.raises(TransientError, match="closed without a reply"):
         await get(session, server.url)
@@ -96,7 +96,7 @@ async def test_requests_use_the_connections_opened_ahead(session, tls_server, se
     session.preconnect(url, 4)
     if settle:
         await async_wait_until(lambda: tls_server.connections == 4)
-        await asyncio.sleep(0.1)  # HttpClient tickets come, and must not be taken for a close.
+        await asyncio.sleep(0.1)  # Session tickets come, and must not be taken for a close.
     await asyncio.gather(*(get(session, url) for _ in range(4)))
     assert tls_server.connections == 4
 
@@ -133,7 +133,7 @@ async def test_an_address_that_does_not_answer_loses_the_race(session, server, n
         assert (await get(session, "http://files.test/a")).body == b"ok"
 
 
-async def test_running_out_of_descriptors_is_a_hiccup(session, server, monkeypatch):
+async def test_running_out_of_descriptors_is_transient(session, server, monkeypatch):
     def refuse(*args):
         raise OSError(errno.EMFILE, "Too many open files")
 
@@ -258,7 +258,7 @@ async def test_a_users_transport_may_be_a_mock():
     await session.aclose()
 
 
-async def test_a_users_transport_fails_with_hiccups(adapted, server):
+async def test_a_users_transport_fails_with_transient_errors(adapted, server):
     with pytest.raises(TransientError, match="ConnectError"):
         await get(adapted, dead_url())
     server.bend(cut_after=10)

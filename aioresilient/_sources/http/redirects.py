@@ -5,7 +5,7 @@ import asyncio
 from aioresilient._http.address import Address, parse_address, redirected
 from aioresilient._http.client import Credentials, HttpClient, is_redirect
 from aioresilient._http.response import Response
-from aioresilient._http.status import SUCCESS, is_passing, refusal
+from aioresilient._http.status import SUCCESS, is_transient_status, refusal
 from aioresilient._model.failures import TransientError
 from aioresilient._model.ranges import ByteRange
 from aioresilient._model.urls import redact
@@ -114,8 +114,8 @@ class RedirectCache:
         self._failed_heads += 1  # Beforehand, since silence ends in a cancel.
         address, transient = parse_address(self._url), self._session.transient_statuses
         # Without Range, or the Hub would sign the URL for that range alone.
-        response = await self._session.request("HEAD", address, self._credentials, stay=True)
-        if is_passing(response.status, transient):
+        response = await self._session.request("HEAD", address, self._credentials, same_origin=True)
+        if is_transient_status(response.status, transient):
             raise await refusal(response, self._url, transient)
         await response.discard()
         if is_redirect(response):

@@ -1,18 +1,18 @@
-"""Connections that nobody uses yet, or any more. The engine bounds those in use."""
+"""Idle connections, and those opened in advance. The engine bounds the ones in use."""
 
 import asyncio
 from collections import defaultdict
 from functools import partial
 
 from aioresilient._http.address import Origin
-from aioresilient._http.connection import Connection
-from aioresilient._http.connector import Connector
+from aioresilient._http.native.connection import Connection
+from aioresilient._http.native.connector import Connector
 from aioresilient.errors import TransferError
 
 IDLE_SECONDS = 5.0
 _PRECONNECT_SECONDS = 10.0
 
-Opening = asyncio.Task[Connection | None]
+ConnectTask = asyncio.Task[Connection | None]
 
 
 class ConnectionPool:
@@ -23,26 +23,26 @@ class ConnectionPool:
         self._expiries: dict[Connection, float] = {}
         """Of all idle connections, oldest first."""
         self._sweeper: asyncio.TimerHandle | None = None
-        self._unclaimed: defaultdict[str, list[Opening]] = defaultdict(list)
-        self._tasks: set[Opening] = set()
+        self._unclaimed: defaultdict[str, list[ConnectTask]] = defaultdict(list)
+        self._tasks: set[ConnectTask] = set()
         self._closed = False
 
-    def take(self, origin: Origin) -> Connection | None:
+    def take_idle(self, origin: Origin) -> Connection | None:
         """The most recently used, whose congestion window is the widest."""
         if not (idle := self._idle.get(origin.key)):
             return None
         connection = idle.pop()
         del self._expiries[connection]
-        connection.stream.resume()
+        connection.stream.unwatch_idle()
         return connection
 
-    def keep(self, connection: Connection) -> None:
+    def release(self, connection: Connection) -> None:
         if self._closed:
             connection.stream.close()
             return
         loop = asyncio.get_running_loop()
-        connection.rested = True
-        connection.stream.rest(partial(self._drop, connection))
+        connection.was_idle = True
+        connection.stream.watch_idle(partial(self._drop, connection))
         self._idle[connection.origin.key].append(connection)
         self._expiries[connection] = loop.time() + IDLE_SECONDS
         if len(self._expiries) > self._max_idle:
@@ -50,8 +50,8 @@ class ConnectionPool:
         if self._sweeper is None:
             self._sweeper = loop.call_later(IDLE_SECONDS, self._sweep)
 
-    async def open(self, origin: Origin, proxy: str | None) -> Connection:
-        """A new connection: one that is on its way already, if there is one."""
+    async def open(self, origin: Origin) -> Connection:
+        """A new connection: one that `preconnect` is opening, if there is one."""
         if unclaimed := self._unclaimed.get(origin.key):
             task = unclaimed.pop(0)
             try:
@@ -61,12 +61,12 @@ class ConnectionPool:
                 if task.done() and not task.cancelled() and (connection := task.result()):
                     connection.stream.close()
                 raise
-        return await self.connect(origin, proxy)
+        return await self.connect(origin)
 
-    def preconnect(self, origin: Origin, proxy: str | None, count: int) -> None:
+    def preconnect(self, origin: Origin, count: int) -> None:
         unclaimed = self._unclaimed[origin.key]
         for _ in range(min(count, self._max_idle) - len(self._idle[origin.key]) - len(unclaimed)):
-            task = asyncio.create_task(self._open_ahead(origin, proxy, unclaimed))
+            task = asyncio.create_task(self._preconnect_one(origin, unclaimed))
             unclaimed.append(task)
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
@@ -90,12 +90,12 @@ class ConnectionPool:
         if self._tasks:
             await asyncio.wait(self._tasks)
 
-    async def _open_ahead(
-        self, origin: Origin, proxy: str | None, unclaimed: list[Opening]
+    async def _preconnect_one(
+        self, origin: Origin, unclaimed: list[ConnectTask]
     ) -> Connection | None:
         try:
             async with asyncio.timeout(_PRECONNECT_SECONDS):
-                connection = await self.connect(origin, proxy)
+                connection = await self.connect(origin)
         except (OSError, TransferError):
             return None  # A request will meet the same failure, and report it.
         finally:
@@ -104,7 +104,7 @@ class ConnectionPool:
             unclaimed[:] = [other for other in unclaimed if other is not task]
         if claimed:
             return connection
-        self.keep(connection)
+        self.release(connection)
         return None
 
     def _drop(self, connection: Connection) -> None:

@@ -1,7 +1,7 @@
-"""A non-blocking socket, plain or TLS, that reads only when asked, into the asker's memory.
+"""A non-blocking socket, plain or TLS, that reads on demand into the caller's buffer.
 
-The loop's own transports push: they buffer and copy ciphertext, cannot be closed at once, and read
-on while nobody has room. Here the kernel holds what has not been asked for, and TCP slows the peer.
+The loop's own transports push: they buffer and copy ciphertext, cannot be closed at once, and keep
+reading when no buffer is free. Here unread bytes stay in the kernel, and TCP slows the peer.
 """
 
 import asyncio
@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 _WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
-_PIECE = 64 << 10
+_READ_SIZE = 64 << 10
 
 
 class SocketStream:
@@ -26,7 +26,7 @@ class SocketStream:
         self._watched = False
         self._step: Callable[[], bool] | None = None
         self._waiter: asyncio.Future[None] | None = None
-        self._on_noise: Callable[[], None] | None = None
+        self._on_stale: Callable[[], None] | None = None
         self.ended = False
         """The peer has closed, and all that it sent has been read."""
 
@@ -40,26 +40,26 @@ class SocketStream:
             try:
                 return secure.do_handshake()
             except _WOULD_BLOCK as block:
-                await self._unblocked(block)
+                await self._wait_until_ready(block)
 
     async def send(self, data: bytes) -> None:
         while data:
             try:
                 data = data[self._socket.send(data) :]
             except _WOULD_BLOCK as block:
-                await self._unblocked(block)
+                await self._wait_until_ready(block)
 
     def receive(self) -> bytes:
         """Some of what has arrived; nothing if none has, or at the end."""
         try:
-            data = self._socket.recv(_PIECE)
+            data = self._socket.recv(_READ_SIZE)
         except _WOULD_BLOCK:
             return b""
         self.ended = not data
         return data
 
     def receive_into(self, buffer: memoryview) -> int:
-        """As `receive`, but as much as fits. Raises `BrokenAfter`."""
+        """As `receive`, but as much as fits. Raises `PartialReadError`."""
         filled, size, read = 0, len(buffer), self._read_into
         try:
             while filled < size:  # TLS gives one record, of 16 KiB at most, to a call.
@@ -71,7 +71,7 @@ class SocketStream:
         except _WOULD_BLOCK:
             pass
         except OSError as error:
-            raise BrokenAfter(filled, error) from None
+            raise PartialReadError(filled, error) from None
         return filled
 
     async def until(self, step: Callable[[], bool]) -> None:
@@ -90,20 +90,20 @@ class SocketStream:
         if self._waiter is not None and not self._waiter.done():
             self._waiter.set_result(None)
 
-    def rest(self, on_noise: Callable[[], None]) -> None:
-        """Until `resume`, call `on_noise` if the peer closes, or speaks out of turn."""
-        self._on_noise = on_noise
+    def watch_idle(self, on_stale: Callable[[], None]) -> None:
+        """Until `unwatch_idle`, call `on_stale` if the peer closes or sends anything."""
+        self._on_stale = on_stale
         self._watch()
 
-    def resume(self) -> None:
-        self._on_noise = None
+    def unwatch_idle(self) -> None:
+        self._on_stale = None
 
     def has_unread(self) -> bool:
-        """Whether TLS holds decrypted bytes, of which the loop would never hear."""
+        """Whether TLS holds decrypted bytes, which do not make the socket readable."""
         return isinstance(self._socket, ssl.SSLSocket) and self._socket.pending() > 0
 
     def close(self) -> None:
-        self._on_noise = None
+        self._on_stale = None
         self._unwatch()
         self._socket.close()
         if self._waiter is not None and not self._waiter.done():
@@ -133,18 +133,18 @@ class SocketStream:
                     self._waiter, self._step = waiter, step
             except Exception as error:
                 waiter.set_exception(error)
-        elif self._on_noise is None:
-            self._unwatch()  # Only now, since most waits follow one another and this is a syscall.
-        elif self._is_noisy():
-            self._on_noise()
+        elif self._on_stale is None:
+            self._unwatch()  # Put off until now: it is a syscall, and most waits are back to back.
+        elif self._is_stale():
+            self._on_stale()
 
-    def _is_noisy(self) -> bool:
+    def _is_stale(self) -> bool:
         try:  # TLS session tickets make the socket readable too.
             return bool(self.receive()) or self.ended
         except OSError:
             return True
 
-    async def _unblocked(self, block: OSError) -> None:
+    async def _wait_until_ready(self, block: OSError) -> None:
         if isinstance(block, ssl.SSLWantReadError):
             await self.until(lambda: True)
             return
@@ -156,7 +156,7 @@ class SocketStream:
             self._loop.remove_writer(self._descriptor)
 
 
-class BrokenAfter(OSError):
+class PartialReadError(OSError):
     """A read failed when it had already stored `count` good bytes."""
 
     def __init__(self, count: int, error: OSError) -> None:

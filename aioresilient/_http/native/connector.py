@@ -1,4 +1,4 @@
-"""Opening a connection: look the name up, race its addresses, pass the proxy, shake hands."""
+"""Opening a connection: DNS, TCP to the fastest address, the proxy's tunnel, then TLS."""
 
 import asyncio
 import contextlib
@@ -8,9 +8,9 @@ from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 from aioresilient._http.address import Address, Origin, parse_address
-from aioresilient._http.connection import Connection
-from aioresilient._http.proxies import refused_by_proxy, unusable_proxy
-from aioresilient._http.stream import SocketStream, describe
+from aioresilient._http.native.connection import Connection
+from aioresilient._http.native.stream import SocketStream, describe
+from aioresilient._http.proxies import proxy_for, refused_by_proxy, unusable_proxy
 from aioresilient._http.tls import chosen_trust, make_context, untrusted
 from aioresilient._retry.classify import TRANSIENT_STATUSES
 from aioresilient._tasks.threads import ThreadPool
@@ -19,24 +19,27 @@ from aioresilient.errors import ManifestError
 T = TypeVar("T")
 AddressInfo = tuple[Any, Any, int, str, Any]
 
-_REMEMBER = 10.0
+_LOOKUP_TTL = 10.0
 """Seconds for which a lookup, finished or not, serves other connections too."""
 _RACE_DELAY = 0.25
 """The head start of each address over the next, as in RFC 8305."""
-_workers = ThreadPool("connect", 16)
+_threads = ThreadPool("connect", 16)
 
 
 class Connector:
     def __init__(self) -> None:
         self._lookups: dict[Hashable, tuple[float, asyncio.Future[Any]]] = {}
 
-    async def connect(self, origin: Origin, proxy_url: str | None) -> Connection:
-        """Raises `OSError` for what may pass, and `AccessDeniedError` for what will not."""
+    async def connect(self, origin: Origin) -> Connection:
+        """Raises `OSError` for a transient failure, and else a `TransferError`."""
+        proxy_url = proxy_for(origin)
         proxy = None if proxy_url is None else _parse_proxy(proxy_url)
         # Started first, so that the authorities load while TCP connects.
-        context = self._shared(make_context, chosen_trust()) if origin.secure else None
+        context = self._cached(make_context, chosen_trust()) if origin.secure else None
         try:
-            stream = SocketStream(await self._dial(origin if proxy is None else proxy.origin))
+            stream = SocketStream(
+                await self._open_socket(origin if proxy is None else proxy.origin)
+            )
         except OSError as error:
             if proxy is None:
                 raise
@@ -54,14 +57,14 @@ class Connector:
             raise
         return Connection(stream, origin)
 
-    async def _dial(self, origin: Origin) -> socket.socket:
-        found = _literal(origin) or await asyncio.shield(self._shared(_look_up, origin))
+    async def _open_socket(self, origin: Origin) -> socket.socket:
+        found = _ip_literal(origin) or await asyncio.shield(self._cached(_look_up, origin))
         sock = await (_connect(found[0]) if len(found) == 1 else _race(found))
         with contextlib.suppress(OSError):  # macOS refuses once the peer has reset.
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return sock
 
-    def _shared(self, function: Callable[[Any], T], argument: Hashable) -> asyncio.Future[T]:
+    def _cached(self, function: Callable[[Any], T], argument: Hashable) -> asyncio.Future[T]:
         """A blocking lookup. It changes nothing, so a cancel need not wait for its thread."""
         now, key = asyncio.get_running_loop().time(), (function, argument)
         self._lookups = {
@@ -70,7 +73,7 @@ class Connector:
             if until > now and not (future.done() and future.exception())
         }
         if key not in self._lookups:
-            self._lookups[key] = now + _REMEMBER, _workers.start(function, argument).future
+            self._lookups[key] = now + _LOOKUP_TTL, _threads.start(function, argument).future
         return self._lookups[key][1]
 
 
@@ -81,7 +84,7 @@ def _parse_proxy(url: str) -> Address:
         raise unusable_proxy(url) from None
 
 
-def _literal(origin: Origin) -> list[AddressInfo]:
+def _ip_literal(origin: Origin) -> list[AddressInfo]:
     family = socket.AF_INET6 if ":" in origin.host else socket.AF_INET
     try:
         socket.inet_pton(family, origin.host)
@@ -118,7 +121,7 @@ async def _tunnel(stream: SocketStream, origin: Origin, proxy: Address) -> None:
     if proxy.authorization:
         headers["Proxy-Authorization"] = proxy.authorization
     address = proxy._replace(target=headers["Host"])
-    response = await Connection(stream, origin).ask("CONNECT", address, headers, lambda _: None)
+    response = await Connection(stream, origin).send("CONNECT", address, headers, lambda _: None)
     if response.status in TRANSIENT_STATUSES:
         raise ConnectionError(f"the proxy {proxy.origin.key} answered HTTP {response.status}")
     if response.status >= 300:

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 
 import httpx2
 
-from aioresilient._http.address import Address
+from aioresilient._http.address import Address, Origin
 from aioresilient._http.proxies import refused_by_proxy, unusable_proxy
-from aioresilient._http.response import LINGER, Response, header_map, transient_error
+from aioresilient._http.response import READ_BATCH_SECONDS, Response, header_map, transient_error
 from aioresilient._http.tls import chosen_trust, make_context, untrusted
 from aioresilient._retry.chain import causes
 from aioresilient._retry.classify import is_transient
@@ -17,19 +17,19 @@ from aioresilient._retry.classify import is_transient
 _READ_AHEAD = 2
 _CLOSE_SECONDS = 2.0
 
-Pieces = asyncio.Queue[bytes | Exception]
-"""A body; the empty piece ends it."""
+Chunks = asyncio.Queue[bytes | Exception]
+"""A body; the empty chunk ends it."""
 
 
-class Adapter:
-    """Each exchange has a task of its own, cancelled once at most: twice loses httpx2 a slot."""
+class HttpxTransport:
+    """Each exchange has a task of its own, cancelled once at most: twice leaks a pool slot."""
 
     def __init__(self, transport: httpx2.AsyncBaseTransport) -> None:
         self._transport = transport
         self._tasks: set[asyncio.Task[None]] = set()
 
     @classmethod
-    def through(cls, proxy: str) -> "Adapter":
+    def for_proxy(cls, proxy: str) -> "HttpxTransport":
         context = make_context(chosen_trust())
         limits = httpx2.Limits(max_connections=None, max_keepalive_connections=64)
         try:
@@ -39,7 +39,7 @@ class Adapter:
         except (ImportError, ValueError, httpx2.InvalidURL):
             raise unusable_proxy(proxy) from None
 
-    async def ask(self, method: str, address: Address, headers: Mapping[str, str]) -> Response:
+    async def send(self, method: str, address: Address, headers: Mapping[str, str]) -> Response:
         head: asyncio.Future[Response] = asyncio.get_running_loop().create_future()
         task = asyncio.create_task(self._exchange(method, address, headers, head))
         self._tasks.add(task)
@@ -49,6 +49,12 @@ class Adapter:
         except asyncio.CancelledError:
             _cancel_once(task)
             raise
+
+    def preconnect(self, origin: Origin, count: int) -> None:
+        """httpx2 connects only for a request."""
+
+    def close_idle(self) -> None:
+        """httpx2 expires its idle connections itself."""
 
     async def aclose(self) -> None:
         for task in self._tasks:
@@ -64,32 +70,32 @@ class Adapter:
         headers: Mapping[str, str],
         head: asyncio.Future[Response],
     ) -> None:
-        pieces: Pieces = asyncio.Queue(_READ_AHEAD)
+        chunks: Chunks = asyncio.Queue(_READ_AHEAD)
         try:
             reply = await self._transport.handle_async_request(_request(method, address, headers))
             try:
-                head.set_result(_AdaptedResponse(address, reply, pieces))
+                head.set_result(_HttpxResponse(address, reply, chunks))
                 assert isinstance(reply.stream, httpx2.AsyncByteStream)
-                async for piece in reply.stream:
-                    if piece:
-                        await pieces.put(piece)
+                async for chunk in reply.stream:
+                    if chunk:
+                        await chunks.put(chunk)
             finally:
                 await reply.aclose()
         except Exception as error:
             if not head.done():
                 head.set_exception(_translate(error, address))
             elif not head.cancelled():
-                await pieces.put(_translate(error, address))
+                await chunks.put(_translate(error, address))
         else:
-            await pieces.put(b"")
+            await chunks.put(b"")
 
 
-class _AdaptedResponse(Response):
-    def __init__(self, address: Address, reply: httpx2.Response, pieces: Pieces) -> None:
+class _HttpxResponse(Response):
+    def __init__(self, address: Address, reply: httpx2.Response, chunks: Chunks) -> None:
         super().__init__(address, reply.status_code, header_map(reply.headers.raw))
         self._task = asyncio.current_task()
-        self._pieces = pieces
-        self._spare = memoryview(b"")
+        self._chunks = chunks
+        self._pending = memoryview(b"")
         self._received = 0
         self._end: bytes | Exception | None = None
 
@@ -103,15 +109,15 @@ class _AdaptedResponse(Response):
     async def _fill(self, buffer: memoryview) -> int:
         filled = 0
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(None) as linger:
-                while filled < len(buffer) and (self._spare or await self._next()):
+            async with asyncio.timeout(None) as timer:
+                while filled < len(buffer) and (self._pending or await self._next()):
                     if not filled:
-                        linger.reschedule(asyncio.get_running_loop().time() + LINGER)
-                    count = min(len(buffer) - filled, len(self._spare))
-                    buffer[filled : filled + count] = self._spare[:count]
-                    self._spare = self._spare[count:]
+                        timer.reschedule(asyncio.get_running_loop().time() + READ_BATCH_SECONDS)
+                    count = min(len(buffer) - filled, len(self._pending))
+                    buffer[filled : filled + count] = self._pending[:count]
+                    self._pending = self._pending[count:]
                     filled += count
-                if not self._spare and self._received == self.length:
+                if not self._pending and self._received == self.length:
                     await self._next()  # The transport keeps a connection only at the very end.
         if not filled and isinstance(self._end, Exception):
             raise self._end
@@ -119,17 +125,17 @@ class _AdaptedResponse(Response):
 
     async def _next(self) -> bool:
         if self._end is None:
-            piece = await self._pieces.get()
-            if piece and isinstance(piece, bytes):
-                self._spare = memoryview(piece)
-                self._received += len(piece)
+            chunk = await self._chunks.get()
+            if chunk and isinstance(chunk, bytes):
+                self._pending = memoryview(chunk)
+                self._received += len(chunk)
                 return True
-            short = not piece and self._received < (self.length or 0)
-            self._end = transient_error(self.address, "the reply was cut short") if short else piece
+            short = not chunk and self._received < (self.length or 0)
+            self._end = transient_error(self.address, "the reply was cut short") if short else chunk
         return False
 
     def close(self) -> None:
-        self._spare, self._end = (
+        self._pending, self._end = (
             memoryview(b""),
             transient_error(self.address, "the reply was closed"),
         )
@@ -153,7 +159,7 @@ def _request(method: str, address: Address, headers: Mapping[str, str]) -> httpx
 
 
 def _translate(error: Exception, address: Address) -> Exception:
-    """A network error as one of ours. Its text stays behind, since it may quote the URL."""
+    """A network error as one of ours. Its text is left out, since it may quote the URL."""
     for link in causes(error):
         if isinstance(link, ssl.SSLCertVerificationError):
             return untrusted(address.origin.key, link)

@@ -1,0 +1,40 @@
+"""Sends each request on an idle connection, or else on a new one."""
+
+from collections.abc import Mapping
+
+from aioresilient._http.address import Address, Origin
+from aioresilient._http.native.pool import ConnectionPool
+from aioresilient._http.native.stream import describe
+from aioresilient._http.response import Response, transient_error
+from aioresilient._model.failures import TransientError
+
+
+class NativeTransport:
+    def __init__(self, max_idle: int) -> None:
+        self._pool = ConnectionPool(max_idle)
+
+    async def send(self, method: str, address: Address, headers: Mapping[str, str]) -> Response:
+        origin, pool = address.origin, self._pool
+        try:
+            connection = pool.take_idle(origin) or await pool.open(origin)
+            try:
+                return await connection.send(method, address, headers, pool.release)
+            except OSError:
+                if connection.head_bytes or not connection.was_idle:
+                    raise
+            # The server closed it while it was idle, which is no failure of this request.
+            connection = await pool.connect(origin)
+            return await connection.send(method, address, headers, pool.release)
+        except TransientError:
+            raise
+        except OSError as error:
+            raise transient_error(address, describe(error)) from None
+
+    def preconnect(self, origin: Origin, count: int) -> None:
+        self._pool.preconnect(origin, count)
+
+    def close_idle(self) -> None:
+        self._pool.close_idle()
+
+    async def aclose(self) -> None:
+        await self._pool.aclose()
