@@ -2,7 +2,8 @@
 
 A module imports only from the lines below its own::
 
-    client                     redirects and credentials; chooses the transport
+    client                     follows redirects, and chooses the transport
+    auth  cookies  headers     what a request carries
     decode  status             compression; the error that a status stands for
     native  httpx_transport    the two transports: our own, and an adapter for httpx2's
     transport                  the protocol that they share

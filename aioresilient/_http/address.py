@@ -12,6 +12,9 @@ from aioresilient.errors import ManifestError, UnavailableError
 _URL = re.compile(r"([^:/]*://)(?:([^/?#]*)@)?([^/?#]*)([^#]*)")
 _NEEDS_ESCAPE = re.compile(r"[^!-~]+")
 
+Login = tuple[bytes, bytes]
+"""A user and a password."""
+
 
 class Origin(NamedTuple):
     key: str
@@ -23,14 +26,27 @@ class Origin(NamedTuple):
     authority: str
     """The value of the `Host` header."""
 
+    @property
+    def insecure_key(self) -> str:
+        return f"http:{self.key.partition(':')[2]}"
+
+    def inherits_from(self, other: "Origin") -> bool:
+        """Whether it may see `other`'s credentials: it is the same, or its upgrade to HTTPS."""
+        return other.key in (self.key, self.insecure_key)
+
 
 class Address(NamedTuple):
     url: str
     origin: Origin
     target: str
     """The path and query."""
-    authorization: str | None
+    login: Login | None
     """From `user:password@`."""
+
+    @property
+    def normalized(self) -> str:
+        """The URL as it is requested: in ASCII, and without a login or a fragment."""
+        return f"{'https' if self.origin.secure else 'http'}://{self.origin.authority}{self.target}"
 
 
 def parse_address(url: str) -> Address:
@@ -41,10 +57,10 @@ def parse_address(url: str) -> Address:
     try:
         origin = _parse_origin(scheme + host)
         target = _escape(target, "utf-8")
-        authorization = _basic(user) if user else None
+        login = _parse_login(user) if user else None
     except (ManifestError, UnicodeError):
         raise _not_http(url) from None
-    return Address(url, origin, target if target[:1] == "/" else f"/{target}", authorization)
+    return Address(url, origin, target if target[:1] == "/" else f"/{target}", login)
 
 
 def redirected(address: Address, location: str) -> Address:
@@ -61,9 +77,13 @@ def redirected(address: Address, location: str) -> Address:
             f"{redact(address.url):.200} redirects to something that is not an http(s) URL; "
             "check the URL"
         ) from None
-    if new.authorization is None and new.origin.key == address.origin.key:
-        return new._replace(authorization=address.authorization)
+    if new.login is None and new.origin.inherits_from(address.origin):
+        return new._replace(login=address.login)
     return new
+
+
+def basic_authorization(login: Login) -> str:
+    return f"Basic {b64encode(b':'.join(login)).decode()}"
 
 
 @lru_cache(maxsize=256)
@@ -79,7 +99,7 @@ def _parse_origin(url: str) -> Origin:
     else:
         host, _, port = authority.partition(":")
         host = unquote(host)
-        name = host = host if host.isascii() else host.encode("idna").decode()
+        name = host = host if host.isascii() else _to_ascii(host)
     if not re.fullmatch(r"[\w:%~-]+(?:\.[\w:%~-]+)*\.?", host, re.ASCII):
         raise _not_http(url)
     secure = scheme == "https"
@@ -91,9 +111,15 @@ def _escape(text: str, encoding: str) -> str:
     return _NEEDS_ESCAPE.sub(lambda match: quote(match[0], encoding=encoding), text)
 
 
-def _basic(user: str) -> str:
-    pair = unquote_to_bytes(user if ":" in user else f"{user}:")
-    return f"Basic {b64encode(pair).decode()}"
+def _to_ascii(host: str) -> str:
+    import idna  # The standard library's codec is IDNA 2003, which turns "faß" into "fass".
+
+    return idna.encode(host, uts46=True).decode()
+
+
+def _parse_login(text: str) -> Login:
+    user, _, password = text.partition(":")
+    return unquote_to_bytes(user), unquote_to_bytes(password)
 
 
 def _not_http(url: str) -> ManifestError:

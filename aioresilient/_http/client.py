@@ -2,30 +2,26 @@
 
 import asyncio
 import contextlib
-import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from aioresilient._http.address import Address, Origin, parse_address, redirected
+from aioresilient._http.auth import Authenticator, Signer
+from aioresilient._http.cookies import Cookies
 from aioresilient._http.decode import Decoded, encoding_of
+from aioresilient._http.headers import Credentials as Credentials
+from aioresilient._http.headers import has_authorization, request_headers
 from aioresilient._http.native.transport import NativeTransport
 from aioresilient._http.proxies import proxy_for
 from aioresilient._http.response import Body, Response, transient_error
-from aioresilient._http.status import refusal
+from aioresilient._http.status import SUCCESS, refusal
 from aioresilient._http.transport import Transport
 from aioresilient._model.limits import MAX_REDIRECTS
-from aioresilient._model.paths import quoted
 from aioresilient._model.ranges import ByteRange
 from aioresilient._model.urls import redact, scheme_of
 from aioresilient.errors import ManifestError, TransferError, UnavailableError
 
-Credentials = Mapping[str, Mapping[str, str]]
-"""Headers, by the `origin_of` that may see them."""
-
-_REDIRECTS = (301, 302, 303, 307, 308)
-_HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
-_NOT_HEADER_VALUE = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
-_RESERVED_HEADERS = ("Accept-Encoding", "Content-Length", "Range", "Transfer-Encoding", "Upgrade")
+_REDIRECTS = (300, 301, 302, 303, 307, 308)
 _READ_SIZE = 128 << 10
 
 
@@ -55,6 +51,7 @@ class HttpClient:
         self._make_user_transport = transport
         self._httpx: dict[str | None, Transport] = {}
         """By proxy URL. The user's own is under None."""
+        self._authenticator = Authenticator()
         self._answered: set[str] = set()
 
     async def get(
@@ -70,7 +67,7 @@ class HttpClient:
                         timer.reschedule(loop.time() + silence)
 
                 response = await self.request("GET", address, credentials, on_response=reset_timer)
-                if response.status in (200, 203):
+                if response.status in SUCCESS and response.status != 206:
                     body = await _read_all(response, url, limit, reset_timer)
                     if hub and response.length is None and _is_unfinished_json(body):
                         raise transient_error(address, "the reply was cut short")
@@ -87,24 +84,38 @@ class HttpClient:
         span: ByteRange | None = None,
         *,
         same_origin: bool = False,
+        cookies: Cookies | None = None,
         on_response: Callable[[Response], None] | None = None,
     ) -> Response:
         """Follow redirects; with `same_origin`, only up to one that leaves the origin.
 
         `on_response` sees every response, redirects included.
         """
-        first = address
-        for _ in range(MAX_REDIRECTS + 1):
-            headers = _headers(address, credentials, span)
+        first, cookies = address, cookies or Cookies()
+
+        async def send(signer: Signer | None) -> Response:
+            headers = request_headers(address, credentials, span)
+            if signer is not None:
+                headers["Authorization"] = signer(method, address)
+            if cookie := cookies.header_for(address):
+                headers["Cookie"] = "; ".join(filter(None, (headers.get("Cookie"), cookie)))
             response = await self._transport_for(address.origin).send(method, address, headers)
             self._answered.add(address.origin.key)
+            cookies.store(response)
             if on_response is not None:
                 on_response(response)
+            return response
+
+        for _ in range(MAX_REDIRECTS + 1):
+            if has_authorization(address, credentials):
+                response = await send(None)
+            else:
+                response = await self._authenticator.send(send, address, first)
             if not is_redirect(response):
                 return response
             await response.discard()
             address = redirected(address, response.headers["location"])
-            if same_origin and address.origin.key != first.origin.key:
+            if same_origin and not address.origin.inherits_from(first.origin):
                 return response
         raise UnavailableError(
             f"{redact(first.url):.200} redirects more than {MAX_REDIRECTS} times; check the URL"
@@ -151,30 +162,6 @@ def _is_unfinished_json(body: bytes) -> bool:
     """Nothing else shows the cut of a reply that ends with its connection."""
     first, last = body[:1], body.rstrip()[-1:]
     return not first or last != {b"[": b"]", b"{": b"}"}.get(first, last)
-
-
-def _headers(address: Address, credentials: Credentials, span: ByteRange | None) -> dict[str, str]:
-    headers = {
-        "Host": address.origin.authority,
-        "User-Agent": "aioresilient",
-        "Accept": "*/*",
-        "Accept-Encoding": "identity",
-    }
-    for name, value in credentials.get(address.origin.key, {}).items():
-        value = value.strip()
-        if not _HEADER_NAME.fullmatch(name) or _NOT_HEADER_VALUE.search(value):
-            # Up to a colon only, in case a whole "Name: secret" was given as the name.
-            raise ManifestError(
-                f"the header {quoted(name.partition(':')[0], 40)} holds a line break or another "
-                "character that HTTP forbids; remove it"
-            )
-        if (name := name.title()) not in _RESERVED_HEADERS:
-            headers[name] = value
-    if address.authorization:
-        headers["Authorization"] = address.authorization
-    if span is not None:
-        headers["Range"] = f"bytes={span[0]}-{span[1] - 1}"
-    return headers
 
 
 async def _read_all(response: Response, url: str, limit: int, on_data: Callable[[], None]) -> bytes:

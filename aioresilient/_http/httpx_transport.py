@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-import ssl
+import re
 from collections.abc import Mapping
 
 import httpx2
@@ -10,12 +10,14 @@ import httpx2
 from aioresilient._http.address import Address, Origin
 from aioresilient._http.proxies import refused_by_proxy, unusable_proxy
 from aioresilient._http.response import READ_BATCH_SECONDS, Response, header_map, transient_error
-from aioresilient._http.tls import chosen_trust, make_context, untrusted
+from aioresilient._http.tls import chosen_trust, make_context, permanent_tls_error
+from aioresilient._model.urls import origin_of, scheme_of
 from aioresilient._retry.chain import causes
 from aioresilient._retry.classify import is_transient
 
 _READ_AHEAD = 2
 _CLOSE_SECONDS = 2.0
+_SOCKS_LOGIN = re.compile("Invalid username/password|^Requested .* from proxy server")
 
 Chunks = asyncio.Queue[bytes | Exception]
 """A body; the empty chunk ends it."""
@@ -24,7 +26,8 @@ Chunks = asyncio.Queue[bytes | Exception]
 class HttpxTransport:
     """Each exchange has a task of its own, cancelled once at most: twice leaks a pool slot."""
 
-    def __init__(self, transport: httpx2.AsyncBaseTransport) -> None:
+    def __init__(self, transport: httpx2.AsyncBaseTransport, proxy: str | None = None) -> None:
+        self._proxy = proxy
         self._transport = transport
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -35,7 +38,8 @@ class HttpxTransport:
         try:
             secure = proxy.lower().startswith("https:")
             via = httpx2.Proxy(proxy, ssl_context=context if secure else None)
-            return cls(httpx2.AsyncHTTPTransport(verify=context, proxy=via, limits=limits))
+            transport = httpx2.AsyncHTTPTransport(verify=context, proxy=via, limits=limits)
+            return cls(transport, origin_of(proxy))
         except (ImportError, ValueError, httpx2.InvalidURL):
             raise unusable_proxy(proxy) from None
 
@@ -83,9 +87,9 @@ class HttpxTransport:
                 await reply.aclose()
         except Exception as error:
             if not head.done():
-                head.set_exception(_translate(error, address))
+                head.set_exception(_translate(error, address, self._proxy))
             elif not head.cancelled():
-                await chunks.put(_translate(error, address))
+                await chunks.put(_translate(error, address, self._proxy))
         else:
             await chunks.put(b"")
 
@@ -149,22 +153,28 @@ def _cancel_once(task: asyncio.Task[None]) -> None:
 
 
 def _request(method: str, address: Address, headers: Mapping[str, str]) -> httpx2.Request:
-    origin = address.origin
-    url = f"{'https' if origin.secure else 'http'}://{origin.authority}{address.target}"
-    fields = [(name.encode(), value.encode()) for name, value in headers.items()]
-    request = httpx2.Request(method, url, headers=fields)
+    fields = [
+        (name.encode(), value.encode(errors="surrogateescape")) for name, value in headers.items()
+    ]
+    request = httpx2.Request(method, address.normalized, headers=fields)
     if request.url.raw_path != address.target.encode():  # Normalising would void a signature.
         request.extensions["target"] = address.target.encode()
     return request
 
 
-def _translate(error: Exception, address: Address) -> Exception:
+def _translate(error: Exception, address: Address, proxy: str | None) -> Exception:
     """A network error as one of ours. Its text is left out, since it may quote the URL."""
+    peer = address.origin.key
+    if proxy is not None and scheme_of(proxy) == "https":  # httpx2 does not say whose TLS failed.
+        peer = f"the proxy {proxy}" + (f" or {peer}" if address.origin.secure else "")
     for link in causes(error):
-        if isinstance(link, ssl.SSLCertVerificationError):
-            return untrusted(address.origin.key, link)
+        if permanent := permanent_tls_error(link, peer):
+            return permanent
     if isinstance(error, httpx2.ProxyError) and str(error)[:3] in ("403", "407"):
         return refused_by_proxy(address.origin, int(str(error)[:3]))
+    if isinstance(error, httpx2.ProxyError) and _SOCKS_LOGIN.search(str(error)):
+        return refused_by_proxy(address.origin, 407)
     if isinstance(error, httpx2.TransportError | OSError) or is_transient(error):
-        return transient_error(address, f"the transport failed with {type(error).__name__}")
+        route = f"the connection through the proxy {proxy}" if proxy else "the transport"
+        return transient_error(address, f"{route} failed with {type(error).__name__}")
     return error

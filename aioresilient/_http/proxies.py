@@ -20,7 +20,8 @@ def refused_by_proxy(origin: Origin, status: int) -> AccessDeniedError:
     variable = "HTTPS_PROXY" if origin.secure else "HTTP_PROXY"
     if status == 407:
         return AccessDeniedError(
-            f"the proxy asks for a valid login; set {variable}=http://user:password@host:port"
+            f"the proxy asks for a valid login; put user:password@ before its host in {variable} "
+            "or ALL_PROXY"
         )
     return AccessDeniedError(
         f"the proxy refuses to connect to {origin.key} (HTTP {status}); "
@@ -31,7 +32,7 @@ def refused_by_proxy(origin: Origin, status: int) -> AccessDeniedError:
 def unusable_proxy(proxy: str) -> AccessDeniedError:
     return AccessDeniedError(
         f"the {origin_of(proxy).partition(':')[0]:.20} proxy in HTTPS_PROXY, HTTP_PROXY or "
-        "ALL_PROXY cannot be used; write http://host:port, or install socksio for a SOCKS proxy"
+        "ALL_PROXY cannot be used; write http://, https:// or socks5:// and then host:port"
     )
 
 

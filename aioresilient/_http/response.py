@@ -29,9 +29,10 @@ class Body(Protocol):
 class Response(ABC):
     """A head, and its body as it was sent: still compressed, if it was."""
 
-    __slots__ = ("address", "headers", "length", "status")
+    __slots__ = ("_discarded", "address", "headers", "length", "status")
 
     def __init__(self, address: Address, status: int, headers: dict[str, str]) -> None:
+        self._discarded = bytearray()
         self.address = address
         self.status = status
         self.headers = headers
@@ -48,8 +49,11 @@ class Response(ABC):
         """Keep the connection if the body has all come, else abort it."""
 
     async def discard(self) -> bytes:
-        """Close. A small body that comes quickly is read first, so the connection is reusable."""
-        body = bytearray()
+        """Close. A small body that comes quickly is read first, so the connection is reusable.
+
+        Returns what was read, also when it is called again.
+        """
+        body = self._discarded
         try:
             with contextlib.suppress(TransientError, TimeoutError):
                 async with asyncio.timeout(_SMALL_BODY_WAIT):
@@ -71,7 +75,8 @@ def header_map(fields: Iterable[tuple[bytes, bytes]]) -> dict[str, str]:
         name, value = raw_name.decode("latin-1").lower(), raw_value.strip().decode("latin-1")
         known = headers.setdefault(name, value)
         if known != value and name != "location":
-            headers[name] = f"{known}, {value}"
+            separator = "\n" if name == "set-cookie" else ", "  # A cookie's date has a comma.
+            headers[name] = f"{known}{separator}{value}"
     return headers
 
 

@@ -15,7 +15,7 @@ from aioresilient._model.urls import redact
 from aioresilient._retry.classify import TRANSIENT_STATUSES, asked_wait
 from aioresilient.errors import AccessDeniedError, NotFoundError, TransferError, UnavailableError
 
-SUCCESS = (200, 203, 206)
+SUCCESS = (200, 201, 203, 206)
 _HUB_URLS = (
     r"(?P<site>.*?)/api/(?:models/|(?=(?:dataset|space|kernel)s/))(?P<repo>.+?)"
     r"/(?:revision|tree)/(?P<revision>[^/]+)(?P<path>)",

@@ -69,9 +69,7 @@ async def test_odd_but_readable_replies(session, pieces, connections):
         OK + b"Content-Length: -1\r\n\r\n",
         OK + b"Content-Length: 1\r\nContent-Length: 2\r\n\r\nhi",
         OK + b"Content-Length: 3\r\n\r\nhi",
-        OK + b"X: " + b"x" * MiB + b"\r\n\r\n",
         OK + b"Transfer-Encoding: gzip, chunked\r\n\r\n0\r\n\r\n",
-        b"HTTP/1.1 100 Continue\r\n\r\n" * 20_000 + OK + b"\r\n",
         b"HTTP/1.1 101 Switching\r\nConnection: upgrade\r\nUpgrade: h2c\r\n\r\n",
         CHUNKED + b"2\r\nhi\r\n",
         CHUNKED + b"zz\r\n",
@@ -84,6 +82,16 @@ async def test_a_broken_reply_is_transient_without_secrets(session, reply):
         await get(session, f"{server.url}/a?Signature=secret")
     assert str(caught.value).startswith(f"{server.url}/a: ")
     assert "secret" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "head",
+    [OK + b"X: " + b"x" * (400 << 10) + b"\r\n", b"HTTP/1.1 100 Continue\r\n\r\n" * 20_000 + OK],
+    ids=["header", "interim replies"],
+)
+async def test_a_head_past_the_limit_is_refused_without_a_retry(session, head):
+    with RawServer(head + b"\r\n") as server, pytest.raises(UnavailableError, match="300 KiB"):
+        await get(session, server.url)
 
 
 async def test_a_host_has_answered_once_any_head_came(session, server):
@@ -167,6 +175,7 @@ async def test_what_a_url_cannot_carry_is_escaped_once(session, server):
         ("HTTPS://Example.COM:443", "example.com", 443, "example.com", "/"),
         ("http://[::1]:81?a", "::1", 81, "[::1]:81", "/?a"),
         ("http://bücher.example/a", "xn--bcher-kva.example", 80, "xn--bcher-kva.example", "/a"),
+        ("http://Faß.example:81", "xn--fa-hia.example", 81, "xn--fa-hia.example:81", "/"),
     ],
 )
 def test_addresses(url, host, port, authority, target):
@@ -268,7 +277,7 @@ from aioresilient._sources.http import reader
 from aioresilient._http import client
 hub_env.find_token(None)
 asyncio.run(client.HttpClient(max_idle=0).get({server.put("/a", b"")!r}, {{}}, limit=1, silence=30))
-heavy = {{"httpx2", "huggingface_hub", "anyio", "aiohappyeyeballs", "urllib.request"}}
+heavy = {{"httpx2", "huggingface_hub", "anyio", "aiohappyeyeballs", "urllib.request", "idna"}}
 print(*heavy.intersection(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []

@@ -7,19 +7,22 @@ import gc
 import os
 import random
 import socket
+import ssl
 
 import httpx2
 import pytest
 
+from aioresilient._http import tls
 from aioresilient._http.address import parse_address
 from aioresilient._http.client import HttpClient
 from aioresilient._http.native import pool
 from aioresilient._http.proxies import proxy_for
 from aioresilient._model.failures import TransientError
-from aioresilient.errors import AccessDeniedError
+from aioresilient.errors import AccessDeniedError, UnavailableError
 from tests.support.data import MiB, blob
 from tests.support.environment import dead_url
 from tests.support.http_client import drain, get, read, reader_of
+from tests.support.listener import Listener
 from tests.support.proxy import Proxy
 from tests.support.tls import server_context
 from tests.support.waiting import async_wait_until, wait_until
@@ -171,6 +174,62 @@ async def test_an_unreadable_authority_names_its_variable(session, tls_server, m
     monkeypatch.setenv("SSL_CERT_FILE", "/nowhere.pem")
     with pytest.raises(AccessDeniedError, match="point SSL_CERT_FILE at a PEM file"):
         await get(session, tls_server.url)
+
+
+@pytest.fixture
+def no_system_authorities(monkeypatch, no_authority, tmp_path):
+    paths = ssl.get_default_verify_paths()._replace(cafile=None, capath=str(tmp_path))
+    monkeypatch.setattr(ssl, "get_default_verify_paths", lambda: paths)
+    monkeypatch.setattr(tls, "_SYSTEM_BUNDLES", ())
+    monkeypatch.setattr(tls, "_has_keychain", lambda: False)
+    tls.make_context.cache_clear()
+    yield
+    tls.make_context.cache_clear()
+
+
+@pytest.mark.usefixtures("no_system_authorities")
+async def test_a_system_without_authorities_is_named_as_the_cause(session, make_server):
+    with pytest.raises(AccessDeniedError, match="no certificate authorities; install ca-cert"):
+        await get(session, make_server(tls=True).url)
+
+
+@pytest.mark.usefixtures("no_system_authorities")
+async def test_the_distributions_bundle_is_used_if_openssl_has_none(
+    session, make_server, ca_file, monkeypatch
+):
+    monkeypatch.setattr(tls, "_SYSTEM_BUNDLES", ("/nowhere.pem", str(ca_file)))
+    assert (await get(session, make_server(tls=True).put("/a", b"ok"))).body == b"ok"
+
+
+@pytest.mark.usefixtures("no_system_authorities")
+async def test_with_a_keychain_truststore_decides(session, make_server, ca_file, monkeypatch):
+    monkeypatch.setattr(tls, "_has_keychain", lambda: True)
+    url, context = make_server(tls=True).put("/a", b"ok"), tls.make_context(None)
+    assert type(context).__module__.startswith("truststore")
+    with pytest.raises(AccessDeniedError, match="not trusted"):
+        await get(session, url)
+    context.load_verify_locations(ca_file)
+    assert (await get(session, url)).body == b"ok"
+
+
+class PlainServer(Listener):
+    def converse(self, sock, number):
+        sock.recv(65536)
+        sock.sendall(b"HTTP/1.1 400 Bad Request\r\nContent-Length: 0\r\n\r\n")
+        sock.recv(1)
+
+
+@pytest.mark.parametrize("kind", ["session", "adapted"])
+async def test_https_to_a_plain_port_fails_at_once(session, adapted, kind):
+    with PlainServer() as server, pytest.raises(UnavailableError, match="not in TLS; write http:"):
+        await get(session if kind == "session" else adapted, server.url.replace("http", "https"))
+
+
+async def test_a_plain_proxy_written_as_https_is_named(session, server, monkeypatch):
+    with PlainServer() as proxy:
+        monkeypatch.setenv("HTTP_PROXY", url := proxy.url.replace("http", "https"))
+        with pytest.raises(UnavailableError, match=f"the proxy {url} answered, but not in TLS"):
+            await get(session, server.url)
 
 
 async def test_proxies_carry_plain_and_secure_requests(

@@ -4,13 +4,14 @@ import asyncio
 import re
 from collections.abc import Callable, Mapping
 
-from aioresilient._http.address import Address, Origin
-from aioresilient._http.native.parser import ResponseParser
+from aioresilient._http.address import Address, Origin, basic_authorization
+from aioresilient._http.native.parser import INVALID, ChunkDecoder, Head, parse_head
 from aioresilient._http.native.stream import PartialReadError, SocketStream, describe
 from aioresilient._http.response import READ_BATCH_SECONDS, Response, header_map, transient_error
+from aioresilient.errors import UnavailableError
 
-MAX_HEAD_BYTES = 256 << 10
-"""Of a reply's head, or of the framing between two bytes of a chunked body."""
+MAX_HEAD_BYTES = 300 << 10
+"""Of a reply's head, or of the framing between two bytes of a chunked body. As in curl."""
 _HEAD_END = re.compile(rb"\n\r?\n")
 _YIELD_AFTER_BYTES = 128 << 10
 _EMPTY = memoryview(b"")
@@ -52,17 +53,20 @@ class Connection:
     def _request(self, method: str, address: Address, headers: Mapping[str, str]) -> bytes:
         target = address.target
         if self._proxy is not None:
-            target = f"http://{address.origin.authority}{target}"
-            if self._proxy.authorization:
-                headers = {**headers, "Proxy-Authorization": self._proxy.authorization}
+            target = address.normalized
+            if login := self._proxy.login:
+                headers = {**headers, "Proxy-Authorization": basic_authorization(login)}
         fields = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
-        return f"{method} {target} HTTP/1.1\r\n{fields}\r\n".encode()
+        return f"{method} {target} HTTP/1.1\r\n{fields}\r\n".encode(errors="surrogateescape")
 
     def _find_head(self) -> bool:
         searched = 0
         while not (end := _HEAD_END.search(self._received, searched)):
             if self.head_bytes > MAX_HEAD_BYTES:
-                raise ConnectionError("the reply's headers are too long")
+                raise UnavailableError(
+                    f"{self.origin.key} answered with headers over the limit of "
+                    f"{MAX_HEAD_BYTES >> 10} KiB; check the URL"
+                )
             if not (data := self.stream.receive()):
                 if self.stream.ended:
                     raise ConnectionError("the connection was closed without a reply")
@@ -73,10 +77,10 @@ class Connection:
         self._head_end = end.end()
         return True
 
-    def _parse_head(self) -> ResponseParser:
+    def _parse_head(self) -> Head:
         received, end = self._received, self._head_end
         self._received = received[end:]
-        return ResponseParser(received[:end])
+        return parse_head(received[:end])
 
 
 class NativeResponse(Response):
@@ -87,14 +91,14 @@ class NativeResponse(Response):
         connection: Connection,
         method: str,
         address: Address,
-        parser: ResponseParser,
+        head: Head,
         body_start: memoryview,
         release: Callable[[Connection], None],
     ) -> None:
-        super().__init__(address, parser.status, header_map(parser.fields))
+        super().__init__(address, head.status, header_map(head.fields))
         self._connection: Connection | None = connection
         self._stream = connection.stream
-        self._parser = parser
+        self._keep_alive = head.keep_alive
         self._release = release
         self._failure: str | None = None
         self._buffer = _EMPTY
@@ -106,13 +110,13 @@ class NativeResponse(Response):
         """Bytes still on the wire, if the head gives a length."""
         bodiless = method != "GET" or self.status in (204, 304)
         coding = "" if bodiless else self.headers.get("transfer-encoding", "").lower()
-        if coding not in ("", "identity", "chunked"):
+        if coding and not {*map(str.strip, coding.split(","))} <= {"identity", "chunked"}:
             raise ConnectionError("the reply has a transfer encoding that was not asked for")
-        self._chunked = coding == "chunked"
+        self._chunks = ChunkDecoder() if "chunked" in coding else None
         if method == "CONNECT":
             return
-        if self._chunked:
-            self._unchunk(body_start)
+        if self._chunks:
+            self._unchunk(self._chunks, bytes(body_start))
         elif (length := 0 if bodiless else self.length) is not None:
             self._pending, self._remaining = body_start[:length], length - len(body_start)
             if self._remaining <= 0:
@@ -169,9 +173,9 @@ class NativeResponse(Response):
             return count < len(room)
         if self._connection is None or not room:
             return False
-        if self._chunked:
+        if self._chunks:
             if data := self._stream.receive():
-                self._unchunk(data)
+                self._unchunk(self._chunks, data)
                 return True
         else:
             count = self._stream.receive_into(room[: self._remaining])
@@ -181,24 +185,18 @@ class NativeResponse(Response):
         if self._remaining == 0:
             self._finish(reusable=True)
         elif self._stream.ended:
-            if self._chunked or self._remaining:
+            if self._chunks or self._remaining:
                 raise ConnectionError("the reply was cut short")
             self._finish(reusable=False)
         return False
 
-    def _unchunk(self, data: bytes | memoryview) -> None:
-        parser = self._parser
-        try:
-            parser.feed(data)
-        except ConnectionError as error:
-            self._fail(str(error))
-        self._pending = memoryview(b"".join(parser.chunks))
-        parser.chunks.clear()
+    def _unchunk(self, chunks: ChunkDecoder, data: bytes) -> None:
+        self._pending = memoryview(chunks.decode(data))
         self._framing_bytes = 0 if self._pending else self._framing_bytes + len(data)
-        if parser.complete:
-            self._finish(reusable=True)
-        elif self._framing_bytes > MAX_HEAD_BYTES:
-            self._fail("the reply is not valid HTTP")
+        if chunks.complete:
+            self._finish(reusable=not chunks.excess)
+        elif chunks.invalid or self._framing_bytes > MAX_HEAD_BYTES:
+            self._fail(INVALID)
 
     def _cancel_batch_timer(self) -> None:
         if self._batch_timer is not None:
@@ -214,9 +212,8 @@ class NativeResponse(Response):
         connection, self._connection = self._connection, None
         if connection is None:
             return
-        self._parser.release()
         self._cancel_batch_timer()
-        if reusable and self._parser.keep_alive and not self._stream.has_unread():
+        if reusable and self._keep_alive and not self._stream.has_unread():
             self._release(connection)
         else:
             self._stream.close()

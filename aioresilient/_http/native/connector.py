@@ -3,15 +3,14 @@
 import asyncio
 import contextlib
 import socket
-import ssl
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
-from aioresilient._http.address import Address, Origin, parse_address
+from aioresilient._http.address import Address, Origin, basic_authorization, parse_address
 from aioresilient._http.native.connection import Connection
 from aioresilient._http.native.stream import SocketStream, describe
 from aioresilient._http.proxies import proxy_for, refused_by_proxy, unusable_proxy
-from aioresilient._http.tls import chosen_trust, make_context, untrusted
+from aioresilient._http.tls import chosen_trust, make_context, permanent_tls_error
 from aioresilient._retry.classify import TRANSIENT_STATUSES
 from aioresilient._tasks.threads import ThreadPool
 from aioresilient.errors import ManifestError
@@ -52,8 +51,8 @@ class Connector:
             await stream.start_tls(await asyncio.shield(context), origin.host)
         except BaseException as error:
             stream.close()
-            if isinstance(error, ssl.SSLCertVerificationError):
-                raise untrusted(origin.key, error) from error
+            if permanent := permanent_tls_error(error, origin.key):
+                raise permanent from error
             raise
         return Connection(stream, origin)
 
@@ -118,8 +117,8 @@ async def _race(found: list[AddressInfo]) -> socket.socket:
 async def _tunnel(stream: SocketStream, origin: Origin, proxy: Address) -> None:
     host = f"[{origin.host}]" if ":" in origin.host else origin.host
     headers = {"Host": f"{host}:{origin.port}"}
-    if proxy.authorization:
-        headers["Proxy-Authorization"] = proxy.authorization
+    if proxy.login:
+        headers["Proxy-Authorization"] = basic_authorization(proxy.login)
     address = proxy._replace(target=headers["Host"])
     response = await Connection(stream, origin).send("CONNECT", address, headers, lambda _: None)
     if response.status in TRANSIENT_STATUSES:

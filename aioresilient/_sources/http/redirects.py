@@ -1,9 +1,11 @@
-"""Where a file is served: asked once for all its ranges, and again when a signed URL expires."""
+"""Where a file's URL redirects to: resolved once for all ranges, and again if that link expires."""
 
 import asyncio
+from dataclasses import dataclass
 
 from aioresilient._http.address import Address, parse_address, redirected
 from aioresilient._http.client import Credentials, HttpClient, is_redirect
+from aioresilient._http.cookies import Cookies
 from aioresilient._http.response import Response
 from aioresilient._http.status import SUCCESS, is_transient_status, refusal
 from aioresilient._model.failures import TransientError
@@ -11,46 +13,57 @@ from aioresilient._model.ranges import ByteRange
 from aioresilient._model.urls import redact
 from aioresilient.errors import AccessDeniedError
 
-_EXPIRED = (401, 403, 404, 410)
-_MAX_FAILED_HEADS = 3
-"""In a row. Some servers meet HEAD with a 500, a closed connection or silence."""
+_DENIED = (401, 403, 404, 410)
+_MAX_FAILURES = 3
+"""In a row: of HEAD, which some servers meet with a 500 or silence, or of a link that worked."""
+
+
+@dataclass(eq=False, slots=True)
+class _Link:
+    """The target of the redirect, usually a signed URL."""
+
+    address: Address
+    is_refresh: bool
+    has_worked: bool = False
+    is_final: bool = False
+    """It has served the file itself, with no further redirect."""
+    failures: int = 0
 
 
 class RedirectCache:
-    """Any number of tasks may request at once."""
+    """All requests for one file at one URL. Any number of tasks may make them at once."""
 
     def __init__(
-        self, session: HttpClient, url: str, credentials: Credentials, locate: bool, streams: int
+        self, client: HttpClient, url: str, credentials: Credentials, resolve: bool, preconnect: int
     ) -> None:
-        self._streams = streams
-        """Connections to open ahead, so that the file's ranges need not wait for them."""
-        self._session = session
+        self._client = client
         self._url = url
         self._credentials = credentials
-        self._wanted = locate
-        self._useless = False
+        self._cookies = Cookies()
+        self._preconnect = preconnect
+        """Connections to open in advance, so that the file's ranges need not wait for them."""
+        self._expects_redirect = resolve
+        self._disabled = False
         """Each request follows its own redirects from now on."""
-        self._refused = False
-        """A fresh signed URL was refused."""
-        self._located: Address | None = None
-        self._refreshing = False
-        self._on_trial: Address | None = None
-        """The result of a refresh, until it has served."""
-        self._turn = asyncio.Lock()
+        self._fresh_link_refused = False
+        self._link: _Link | None = None
+        self._resolving = asyncio.Lock()
         self._failed_heads = 0
-        self._failure: TransientError | None = None
+        self._head_failure: TransientError | None = None
+        self._has_resolved = False
 
     async def request(self, span: ByteRange | None) -> Response:
-        """GET the file, or `span` of it. The status is the caller's to judge."""
-        if self._wanted and (located := await self._request_located(span)):
-            return located
+        """GET the file, or `span` of it. The caller judges the status."""
+        if self._expects_redirect and (from_link := await self._request_link(span)):
+            return from_link
         address = parse_address(self._url)
-        for last in (self._refused, True):
-            response = await self._session.request("GET", address, self._credentials, span)
-            if response.address.origin.key == address.origin.key:
+        for last in (self._fresh_link_refused, True):
+            response = await self._get(address, span)
+            if response.address.origin.key != address.origin.key:
+                self._expects_redirect |= span is not None
+            if response.address.origin.inherits_from(address.origin):
                 return response
-            self._wanted |= span is not None
-            if not self._is_link_refused(response):
+            if not self._is_link_denied(response):
                 return response
             await response.discard()
             if last:
@@ -61,60 +74,88 @@ class RedirectCache:
             "check that your network allows that host, or use a mirror"
         )
 
-    def _is_link_refused(self, response: Response) -> bool:
+    async def _get(self, address: Address, span: ByteRange | None) -> Response:
+        return await self._client.request(
+            "GET", address, self._credentials, span, cookies=self._cookies
+        )
+
+    def _is_link_denied(self, response: Response) -> bool:
         if "x-error-code" in response.headers:  # A mirror has sent us to the Hub, which says more.
             return False
-        if self._refused:
-            return response.status in _EXPIRED
+        if self._fresh_link_refused:
+            return response.status in _DENIED
         return response.status in (401, 403) and "?" in response.address.target
 
-    async def _request_located(self, span: ByteRange | None) -> Response | None:
-        located = None
+    async def _request_link(self, span: ByteRange | None) -> Response | None:
+        """None if the link cannot be shared: it may be signed for one method or one range."""
         for _ in range(2):
-            if (located := await self._locate(stale=located)) is None:
+            if (link := await self._current_link()) is None:
                 return None
-            response = await self._session.request("GET", located, self._credentials, span)
-            if response.status not in _EXPIRED:
-                if located is self._on_trial:
-                    self._on_trial = None
+            try:
+                response = await self._get(link.address, span)
+            except TransientError:
+                self._count_failure(link)
+                raise
+            if is_transient_status(response.status, self._client.transient_statuses):
+                if response.status != 429:
+                    self._count_failure(link)
+                return response
+            if not _is_refusal(response, link):
+                link.has_worked, link.failures = True, 0
+                link.is_final = response.address is link.address
                 return response
             await response.discard()
-            if located is self._on_trial:
+            if link.is_refresh and not link.has_worked:
                 break
-        # It may be signed for one method or one range.
-        self._useless = self._refused = True
+            self._forget(link)
+        self._disabled = self._fresh_link_refused = True
         return None
 
-    async def _locate(self, stale: Address | None) -> Address | None:
-        """One task asks while the others wait. If it is cancelled, the next one does."""
-        if stale is not None and self._located is stale:
-            self._located, self._refreshing = None, True
-        failure = self._failure
-        async with self._turn:
-            if self._located is None and not self._useless:
-                if self._failure is not None and self._failure is not failure:
-                    raise _copy(self._failure)
+    def _count_failure(self, link: _Link) -> None:
+        """A store may report an expired link as its own error, and a new one may lead elsewhere."""
+        link.failures += 1
+        if link.has_worked and link.failures >= _MAX_FAILURES:
+            self._forget(link)
+
+    def _forget(self, link: _Link) -> None:
+        if self._link is link:
+            self._link = None
+
+    async def _current_link(self) -> _Link | None:
+        """One task resolves it while the others wait. If it is cancelled, the next one does."""
+        earlier_failure = self._head_failure
+        async with self._resolving:
+            if self._link is None and not self._disabled:
+                if self._head_failure is not None and self._head_failure is not earlier_failure:
+                    raise _copy(self._head_failure)
                 try:
-                    self._located = await self._ask()
+                    address = await self._resolve()
                 except TransientError as error:
-                    self._failure = _copy(error)
+                    self._head_failure = _copy(error)
                     self._failed_heads -= error.pushback
                     raise
                 self._failed_heads = 0
-                self._on_trial = self._located if self._refreshing else None
-                self._useless = self._located is None
-                if self._located is not None and not self._refreshing:
-                    count = min(self._streams, self._session.spare())
-                    self._session.preconnect(self._located.url, count)
-            return None if self._useless else self._located
+                self._adopt(address)
+            return None if self._disabled else self._link
 
-    async def _ask(self) -> Address | None:
-        if self._failed_heads >= _MAX_FAILED_HEADS:
+    def _adopt(self, address: Address | None) -> None:
+        if address is None:
+            self._disabled = True
+            return
+        self._link = _Link(address, is_refresh=self._has_resolved)
+        if not self._has_resolved:
+            self._client.preconnect(address.url, min(self._preconnect, self._client.spare()))
+        self._has_resolved = True
+
+    async def _resolve(self) -> Address | None:
+        if self._failed_heads >= _MAX_FAILURES:
             return None
-        self._failed_heads += 1  # Beforehand, since silence ends in a cancel.
-        address, transient = parse_address(self._url), self._session.transient_statuses
+        self._failed_heads += 1  # Beforehand, since a timeout cancels this.
+        address, transient = parse_address(self._url), self._client.transient_statuses
         # Without Range, or the Hub would sign the URL for that range alone.
-        response = await self._session.request("HEAD", address, self._credentials, same_origin=True)
+        response = await self._client.request(
+            "HEAD", address, self._credentials, same_origin=True, cookies=self._cookies
+        )
         if is_transient_status(response.status, transient):
             raise await refusal(response, self._url, transient)
         await response.discard()
@@ -122,6 +163,13 @@ class RedirectCache:
             return redirected(response.address, response.headers["location"])
         moved = response.status in SUCCESS and response.address is not address
         return response.address if moved else None
+
+
+def _is_refusal(response: Response, link: _Link) -> bool:
+    """Stores differ in how they refuse an expired link: any status, or a redirect to a page."""
+    if response.status not in SUCCESS:
+        return response.status != 416  # That one is about the range.
+    return link.is_final and response.address is not link.address
 
 
 def _copy(error: TransientError) -> TransientError:

@@ -1,0 +1,51 @@
+"""The headers of a request."""
+
+import re
+from collections.abc import Mapping
+
+from aioresilient._http.address import Address, basic_authorization
+from aioresilient._model.paths import quoted
+from aioresilient._model.ranges import ByteRange
+from aioresilient.errors import ManifestError
+
+Credentials = Mapping[str, Mapping[str, str]]
+"""Headers, by the `origin_of` that may see them. `https://host` also gets `http://host`'s."""
+
+_HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_NOT_HEADER_VALUE = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
+_RESERVED_HEADERS = ("Accept-Encoding", "Content-Length", "Range", "Transfer-Encoding", "Upgrade")
+
+
+def request_headers(
+    address: Address, credentials: Credentials, span: ByteRange | None
+) -> dict[str, str]:
+    headers = {
+        "Host": address.origin.authority,
+        "User-Agent": "aioresilient",
+        "Accept": "*/*",
+        "Accept-Encoding": "identity",
+    }
+    for name, value in _given(address, credentials).items():
+        value = value.strip()
+        if not _HEADER_NAME.fullmatch(name) or _NOT_HEADER_VALUE.search(value):
+            # Up to a colon only, in case a whole "Name: secret" was given as the name.
+            raise ManifestError(
+                f"the header {quoted(name.partition(':')[0], 40)} holds a line break or another "
+                "character that HTTP forbids; remove it"
+            )
+        if (name := name.title()) not in _RESERVED_HEADERS:
+            headers[name] = value
+    if address.login:
+        headers["Authorization"] = basic_authorization(address.login)
+    if span is not None:
+        headers["Range"] = f"bytes={span[0]}-{span[1] - 1}"
+    return headers
+
+
+def has_authorization(address: Address, credentials: Credentials) -> bool:
+    return "authorization" in map(str.lower, _given(address, credentials))
+
+
+def _given(address: Address, credentials: Credentials) -> dict[str, str]:
+    origin = address.origin
+    return {**credentials.get(origin.insecure_key, {}), **credentials.get(origin.key, {})}
