@@ -16,6 +16,8 @@ TRANSIENT_ERRNOS = _numbers(
     "EIO ESTALE ENOTCONN ETIMEDOUT ECONNRESET ECONNABORTED EHOSTDOWN EHOSTUNREACH"
     " ENETDOWN ENETUNREACH EAGAIN EBUSY EINTR EREMOTEIO"
 )
+NETWORK_ERRNOS = _numbers("ECONNREFUSED ENETRESET EPIPE")
+"""Transient too, but not failures of storage."""
 FATAL_ERRNOS = _numbers("ENOSPC EDQUOT EROFS")
 
 # As Python and pyarrow write it, "[Errno 5]", and as Rust does, "(os error 5)".
@@ -45,7 +47,7 @@ def is_fatal_storage_error(error: BaseException) -> bool:
 
 
 def is_transient_storage_error(error: BaseException, *, retry_not_found: bool = False) -> bool:
-    """Whether `error`, or a cause or context of it, is a hiccup of a shared file system.
+    """Whether `error`, or a cause or context of it, is a transient failure of a shared file system.
 
     A missing file counts only with `retry_not_found`. A full, over-quota or read-only file system
     anywhere in the chain makes the answer no.

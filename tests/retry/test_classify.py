@@ -2,6 +2,7 @@ import asyncio
 import errno
 import os
 import time
+from datetime import timedelta
 from email.utils import formatdate
 from types import SimpleNamespace
 
@@ -10,6 +11,7 @@ import pytest
 from aioresilient import RetryAfter, is_transient, retry
 from aioresilient._retry import asked_wait, is_fatal_storage_error, is_transient_storage_error
 from aioresilient.errors import UnavailableError
+from aioresilient.testing import no_waits
 from tests.support.scripts import Script
 from tests.support.virtual_time import elapsed, on_virtual_time
 
@@ -78,6 +80,25 @@ def test_what_needs_a_change_is_not(error):
     assert not is_transient(error)
 
 
+def test_an_error_of_an_unknown_shape_is_judged_by_its_cause():
+    class Odd(Exception):
+        @property
+        def response(self):
+            raise RuntimeError("no response was set")
+
+    assert not is_transient(Odd())
+    script = Script(caused(Odd(), ConnectionError()), "done")
+    with no_waits():
+        assert retry().call_sync(script) == "done"
+
+
+def test_a_reply_that_quotes_the_servers_own_tls_failure_is_judged_by_its_status():
+    error = refusal(503)
+    error.args = ("upstream: certificate verify failed",)
+    assert is_transient(error)
+    assert not is_transient(ConnectionError(*error.args))
+
+
 def test_a_cycle_of_causes_ends():
     first = KeyError()
     caused(first, caused(ValueError(), first))
@@ -109,6 +130,16 @@ def test_storage_errors_are_found_behind_others_and_a_full_disk_outranks_them():
         ({"ratelimit": '"api";r=0;t=55'}, 55),
         ({"ratelimit": '"api";r=9;t=55'}, None),
         ({"ratelimit": '"day";r=9;t=9000, "api";t=55;r=0', "retry-after": "5"}, 55),
+        ({"ratelimit": "limit=10, remaining=0, reset=7"}, 7),
+        ({"ratelimit": "limit=10, remaining=10, reset=7"}, None),
+        ({"retry-after-ms": "250", "retry-after": "1"}, 0.25),
+        ({"retry-after-ms": "soon", "retry-after": "1"}, 1),
+        ({"ratelimit-reset": "7"}, 7),
+        ({"ratelimit-reset": "7", "ratelimit-remaining": "0"}, 7),
+        ({"ratelimit-reset": "7", "ratelimit-remaining": "3"}, None),
+        ({"ratelimit-reset": "7", "retry-after": "2"}, 2),
+        ({"x-ratelimit-reset": "1700000007", "date": "Tue, 14 Nov 2023 22:13:20 GMT"}, 7),
+        ({"x-ratelimit-reset": "1700000007000", "date": "Tue, 14 Nov 2023 22:13:20 GMT"}, 7),
     ],
 )
 def test_the_wait_that_headers_ask_for(headers, wait):
@@ -124,6 +155,7 @@ def test_a_date_is_measured_against_our_clock_if_the_server_tells_none():
     [
         refusal(429, RateLimit='"api";r=0;t=300'),
         caused(RuntimeError(), RetryAfter(300)),
+        RetryAfter(timedelta(minutes=5)),
         ExceptionGroup("", [ConnectionError(), refusal(429, RateLimit='"api";r=0;t=300')]),
     ],
     ids=repr,
