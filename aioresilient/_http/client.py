@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -17,12 +18,14 @@ from aioresilient._http.response import Body, Response, transient_error
 from aioresilient._http.status import SUCCESS, refusal
 from aioresilient._http.transport import Transport
 from aioresilient._model.limits import MAX_REDIRECTS
+from aioresilient._model.paths import printable
 from aioresilient._model.ranges import ByteRange
 from aioresilient._model.urls import redact, scheme_of
 from aioresilient.errors import ManifestError, TransferError, UnavailableError
 
 _REDIRECTS = (300, 301, 302, 303, 307, 308)
 _READ_SIZE = 128 << 10
+_MOST_WARNINGS = 20
 
 
 class Page(NamedTuple):
@@ -53,6 +56,7 @@ class HttpClient:
         """By proxy URL. The user's own is under None."""
         self._authenticator = Authenticator()
         self._answered: set[str] = set()
+        self._warned_of: set[str] = set()
 
     async def get(
         self, url: str, credentials: Credentials, *, limit: int, silence: float, hub: bool = False
@@ -102,6 +106,8 @@ class HttpClient:
             response = await self._transport_for(address.origin).send(method, address, headers)
             self._answered.add(address.origin.key)
             cookies.store(response)
+            if "x-hf-warning" in response.headers:
+                self._show_warning(response)
             if on_response is not None:
                 on_response(response)
             return response
@@ -138,6 +144,16 @@ class HttpClient:
         await self._native.aclose()
         while self._httpx:
             await self._httpx.popitem()[1].aclose()
+
+    def _show_warning(self, response: Response) -> None:
+        """The Hub sends `topic; message` with many replies, and each topic is shown once."""
+        topic, _, message = response.headers["x-hf-warning"].partition(";")
+        if topic not in self._warned_of and len(self._warned_of) < _MOST_WARNINGS:
+            self._warned_of.add(topic)
+            text = printable((message or topic).strip()[:500])
+            logging.getLogger("aioresilient").warning(
+                "%s says: %s", response.address.origin.key, text
+            )
 
     def _transport_for(self, origin: Origin) -> Transport:
         """Our own, unless the user gave one or the proxy is an HTTPS or SOCKS proxy."""
