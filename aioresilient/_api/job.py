@@ -9,6 +9,7 @@ import logging
 import os
 import threading
 from collections.abc import AsyncIterator, Callable, Generator, Iterator
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
@@ -62,12 +63,14 @@ class Job(Generic[T_co]):
         """Ask it to stop, without waiting. What has arrived is kept for the next call."""
         self._work.cancel()
 
-    def result(self, timeout: float | None = None) -> T_co:
+    def result(self, timeout: float | timedelta | None = None) -> T_co:
         """Block for what `prefetch` would return or raise.
 
         After `timeout` seconds it raises `TimeoutError`, and the job goes on. If the job was
         cancelled, it raises `concurrent.futures.CancelledError`.
         """
+        if isinstance(timeout, timedelta):
+            timeout = timeout.total_seconds()
         if not self._settle_blocking(timeout):
             raise TimeoutError(f"the job is still running after {timeout:g} s")
         if self._work.cancelled:

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -21,7 +22,7 @@ class _Common(TypedDict, total=False):
     mirrors: StrPath | Iterable[StrPath] | None
     token: str | bool | None
     progress: Listener
-    timeout: float | None
+    timeout: float | timedelta | None
 
 
 class ResolveOptions(_Common, total=False):
@@ -90,8 +91,7 @@ def _request(
     side_by_side: bool = False,
     one_file: bool = False,
 ) -> Request:
-    timeout = options.get("timeout")
-    checks.check_time_limit("timeout", timeout)
+    timeout = checks.as_time_limit("timeout", options.get("timeout"))
     return Request(
         sources=tuple(map(_source, sources)),
         to=_place("to", to),
