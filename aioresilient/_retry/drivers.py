@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import functools
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
@@ -28,7 +29,7 @@ def drive_blocking(
                 between.queue_blocking(run, limit)
             with run:
                 result = function(*args, **kwargs)
-                if isinstance(result, _UNFINISHED):
+                if _is_unfinished(type(result)):
                     _refuse_unfinished(run, function, result)
                 run.result = result
             if run.delay is None:
@@ -73,6 +74,11 @@ def _attempt(
     run: Run, function: Callable[..., Awaitable[T]], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Callable[[], Awaitable[T]]:
     return lambda: _awaitable(run, function, function(*args, **kwargs))
+
+
+@functools.lru_cache(maxsize=256)  # Asking an ABC is slow, and every successful call asks.
+def _is_unfinished(kind: type) -> bool:
+    return issubclass(kind, _UNFINISHED)
 
 
 def _refuse_generator(function: object) -> None:

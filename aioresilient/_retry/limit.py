@@ -132,11 +132,14 @@ class RateLimit:
         waiter, until = ThreadWaiter(), clock.monotonic() + timeout
         try:
             self._join(waiter)
-            while seconds := self._poll(waiter, until):
-                if waiter is self._timekeeper:  # Nothing can bring its turn forward.
-                    clock.sleep_blocking(seconds)
-                else:
-                    waiter.sleep(seconds)
+            while True:
+                with guard.lock:
+                    seconds = self._poll(waiter, until)
+                    # Nothing can bring the timekeeper's turn forward, so nothing need wake it.
+                    sleep = clock.sleep_blocking if waiter is self._timekeeper else waiter.sleep
+                if not seconds:
+                    break
+                sleep(seconds)
         except BaseException:
             self._abandon(waiter)
             raise

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import math
-import threading
+import queue
 from typing import Any
 
 
@@ -50,10 +50,11 @@ class ThreadWaiter:
 
     def __init__(self) -> None:
         self.admitted = False
-        self._woken = threading.Semaphore(0)
+        self._woken: queue.SimpleQueue[None] = queue.SimpleQueue()  # Its `put` is reentrant.
 
     def sleep(self, seconds: float) -> None:
-        self._woken.acquire(timeout=min(seconds, threading.TIMEOUT_MAX))
+        with contextlib.suppress(queue.Empty):
+            self._woken.get(timeout=seconds if seconds < math.inf else None)
 
     def wake(self) -> None:
-        self._woken.release()
+        self._woken.put(None)

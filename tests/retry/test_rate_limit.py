@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from aioresilient import CircuitBreaker, RateLimit, RetryAfter, retry
+from aioresilient._retry.schedule import Schedule
 from aioresilient.errors import CircuitOpenError
 from aioresilient.testing import no_waits
 from tests.support.processes import run_python
@@ -49,6 +50,19 @@ def test_a_blocking_loop_runs_at_the_rate(rate):
         with limit:
             pass
     assert elapsed() == pytest.approx(1000 / rate)
+
+
+@pytest.mark.parametrize(("rate", "per"), [(1, 0.01), (50, 1), (5000, 1)])
+def test_late_timers_and_stalls_neither_lower_the_rate_nor_cause_bursts(rate, per):
+    chance, schedule, now, starts = random.Random(0), Schedule(rate, per), 0, []
+    for _ in range(round(3 * rate / per)):
+        if now < schedule.due:
+            now = schedule.due + 0.001 + (0.005 if chance.random() < 0.05 else 0)
+            schedule.start_after_wait(now)
+        else:
+            schedule.start(now)
+        starts.append(now)
+    assert (len(starts) - 1) / starts[-1] == pytest.approx(rate / per, rel=0.005)
 
 
 @pytest.mark.parametrize("seed", range(5))
