@@ -18,6 +18,11 @@ T = TypeVar("T")
 
 _UNFINISHED = (GeneratorType, AsyncGeneratorType, concurrent.futures.Future, Awaitable)
 
+# Asking an ABC is slow, and every successful blocking call asks.
+_is_unfinished: Callable[[type], bool] = functools.lru_cache(maxsize=256)(
+    lambda kind: issubclass(kind, _UNFINISHED)
+)
+
 
 def drive_blocking(
     run: Run, function: Callable[..., T], args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -74,11 +79,6 @@ def _attempt(
     run: Run, function: Callable[..., Awaitable[T]], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Callable[[], Awaitable[T]]:
     return lambda: _awaitable(run, function, function(*args, **kwargs))
-
-
-@functools.lru_cache(maxsize=256)  # Asking an ABC is slow, and every successful call asks.
-def _is_unfinished(kind: type) -> bool:
-    return issubclass(kind, _UNFINISHED)
 
 
 def _refuse_generator(function: object) -> None:

@@ -27,8 +27,22 @@ def test_a_type_checker_sees_through_the_decorator_and_the_groups(tmp_path):
     # In strict mode a needless `type: ignore` is an error, so each one proves a complaint.
     (tmp_path / "user.py").write_text(
         textwrap.dedent("""
+        from collections.abc import AsyncIterator
+        from datetime import timedelta
         from typing import assert_type
-        from aioresilient import map_bounded, open_group, retry
+        from aioresilient import Backoff, RateLimit, RetryAfter, map_bounded, open_group, retry
+        from aioresilient.types import PolicyEvent
+
+        def tell(event: PolicyEvent) -> None: ...
+
+        @retry(
+            on=lambda error: RetryAfter(timedelta(seconds=1)),
+            timeout=timedelta(minutes=1),
+            backoff=Backoff(maximum=timedelta(minutes=1)),
+            limit=RateLimit(5, per=timedelta(minutes=1)),
+            on_event=tell,
+        )
+        async def stream() -> AsyncIterator[int]: yield 1
 
         @retry
         def bare(number: int, *, flag: bool = False) -> str: return ""
@@ -43,6 +57,7 @@ def test_a_type_checker_sees_through_the_decorator_and_the_groups(tmp_path):
         async def main() -> None:
             assert_type(bare(1, flag=True), str)
             assert_type(await configured(1), bytes)
+            assert_type(await anext(stream()), int)
             assert_type(await Service().method("key"), float)
             assert_type(await retry().call(configured, 1), bytes)
             assert_type(retry().call_sync(bare, 1), str)

@@ -8,7 +8,7 @@ from datetime import timedelta
 
 import pytest
 
-from aioresilient import Backoff, CircuitBreaker, RateLimit, RetryEvent, retry
+from aioresilient import Backoff, CircuitBreaker, RateLimit, RetryAfter, RetryEvent, retry
 from aioresilient.testing import max_attempts, no_retries
 from tests.support.scripts import EXACT, Script, in_every_form
 from tests.support.virtual_time import on_virtual_time
@@ -40,6 +40,7 @@ def test_a_duration_can_be_a_timedelta():
         CircuitBreaker(window=MINUTE, reset_after=MINUTE)
     )
     assert "per=60.0" in repr(RateLimit(5, per=MINUTE))
+    assert RetryAfter(MINUTE).seconds == 60
 
 
 @pytest.mark.parametrize("duration", [timedelta(0), -MINUTE])
