@@ -1,7 +1,7 @@
 """Which relative paths are safe to create under a destination."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from aioresilient._model.limits import MAX_FILES, MAX_NAME_BYTES, MAX_PATH_BYTES, MAX_PATH_DEPTH
 from aioresilient.errors import ManifestError
@@ -13,6 +13,8 @@ _SHORT = 2 * MAX_PATH_DEPTH
 """A path of so few characters is within the limits of length and depth."""
 # Controls, line separators, marks that reorder text, and lone surrogates.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# With one slash too, which is what `Path` leaves of two. A single letter is a Windows drive.
+_URL_START = re.compile(r"\s*((?:\w+::)*[A-Za-z][A-Za-z0-9+.-]+):/")
 
 
 def printable(text: str) -> str:
@@ -25,6 +27,18 @@ def printable(text: str) -> str:
 def quoted(text: str, limit: int = 200) -> str:
     """Somebody else's text for a message: printable, in quotes, and of bounded length."""
     return f"'{printable(text[:limit])}{'...' if len(text) > limit else ''}'"
+
+
+def quoted_list(paths: Sequence[str], limit: int = 8) -> str:
+    more = f" and {len(paths) - limit:,} more files" if len(paths) > limit else ""
+    return ", ".join(map(quoted, paths[:limit])) + more
+
+
+def url_refusal(path: str) -> str | None:
+    """Why a URL cannot stand for a local path. None if `path` is not one."""
+    if match := _URL_START.match(path):  # The rest may hold a password or a signature.
+        return f"{match[1]}://... is a URL, but only a local path works here; give a local path"
+    return None
 
 
 def check_paths(paths: Iterable[str]) -> None:

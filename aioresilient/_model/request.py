@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from aioresilient._model.manifest import Manifest
-from aioresilient.errors import DiskError
+from aioresilient._model.paths import url_refusal
+from aioresilient.errors import DiskError, ManifestError
 
 StrPath = str | os.PathLike[str]
 SourceLike = StrPath | Manifest
@@ -43,6 +44,8 @@ class Request:
     cache_dir: StrPath | None = None
     fresh: bool = False
     """Drop what earlier runs left unfinished."""
+    delete: bool = False
+    """Remove the files that another version of the source left in the folder."""
     timeout: float | None = None
     distrust: bool = False
     """Hash the files that are there already, instead of believing names and records."""
@@ -52,6 +55,8 @@ class Request:
     """What relative paths start from, whatever the caller does with its own meanwhile."""
 
     def absolute(self, path: StrPath) -> str:
+        if refusal := url_refusal(os.fspath(path)):
+            raise ManifestError(refusal)
         place = os.path.join(self.cwd, os.path.expanduser(path))
         if not os.path.isabs(place):
             raise DiskError("the current folder no longer exists; change folder, or use full paths")

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from aioresilient._model.entry import Entry
 from aioresilient._model.manifest import Manifest
 from aioresilient._model.pin import Pin
 
@@ -15,3 +16,5 @@ class Resolved:
     """The source names one file."""
     link: bool = False
     """It is a download link of the Hub, which lands in `to` as any other URL does."""
+    listed: tuple[Entry, ...] = ()
+    """All the files of a source that is not on the Hub, before some were chosen."""

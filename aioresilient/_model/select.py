@@ -10,7 +10,7 @@ from aioresilient._model.paths import quoted
 from aioresilient._model.weights import WEIGHT_FORMATS, keep_format
 from aioresilient.errors import NotFoundError
 
-__all__ = ["WEIGHT_FORMATS", "select"]
+__all__ = ["WEIGHT_FORMATS", "matcher", "select"]
 
 _NAMES_SHOWN = 8
 _logger = logging.getLogger("aioresilient")
@@ -56,7 +56,7 @@ def _matching(
     entries: Sequence[Entry], include: Sequence[str], exclude: Sequence[str], what: str
 ) -> list[Entry]:
     paths = {entry.path for entry in entries}
-    wanted, unwanted = _matcher(include, paths), _matcher(exclude, paths)
+    wanted, unwanted = matcher(include, paths), matcher(exclude, paths)
     included = [entry for entry in entries if wanted(entry.path)] if include else entries
     if not included:
         patterns = _some([quoted(pattern) for pattern in include])
@@ -75,7 +75,7 @@ def _matching(
 
 def _warn_of_unmatched(option: str, patterns: Sequence[str], paths: set[str], what: str) -> None:
     def matches(pattern: str) -> bool:
-        return pattern in paths or any(map(_matcher([pattern], paths), paths))
+        return pattern in paths or any(map(matcher([pattern], paths), paths))
 
     for pattern in patterns:
         if not matches(pattern):
@@ -86,7 +86,7 @@ def _warn_of_unmatched(option: str, patterns: Sequence[str], paths: set[str], wh
             )
 
 
-def _matcher(patterns: Sequence[str], paths: set[str]) -> Callable[[str], bool]:
+def matcher(patterns: Sequence[str], paths: set[str]) -> Callable[[str], bool]:
     """Match as huggingface_hub does: `*` crosses `/`, `dir/` means `dir/*`, and `\\` means `/`.
 
     One of `paths`, such as `data[1].txt`, means that file and no other.

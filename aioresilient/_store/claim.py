@@ -1,4 +1,4 @@
-"""The right to fetch one file, and the blocking steps from there to publishing it."""
+"""A claim on one file: its lock, its partial file, and the blocking steps that publish it."""
 
 import contextlib
 import errno
@@ -63,11 +63,11 @@ class Claim:
         self.released = False
         self._fresh = fresh
         self._yielding = yielding
-        self._insisted = 0
-        self._overruled: set[str] = set()
-        """Partial files that are not waited for: our own, and those of rivals that stalled."""
+        self._takeovers = 0
+        self._ignored: set[str] = set()
+        """Partial files that are not waited for: our own, and those of processes that stalled."""
         self._locks = [layout.lock(entry)]
-        self._changing = threading.Lock()
+        self._mutex = threading.Lock()
 
     def attempt(self) -> LockHolder | None:
         """Take the lock and look again. None if the file is `present`, or ours to fetch."""
@@ -85,7 +85,7 @@ class Claim:
             if self._must_wait_for(other):
                 return LockHolder(other.who, other.checkpoint.total, alive=True)
         if not locked:
-            return self._rival()
+            return self._lock_holder()
         if self._fresh:
             self._drop_leftovers()
         if self.entry.digest is None:
@@ -93,23 +93,23 @@ class Claim:
         return None
 
     def insist(self) -> None:
-        """Stop waiting for the rival of the last attempt.
+        """Stop waiting for the lock holder that the last attempt found.
 
         All who waited do so at the same moment, so a spare lock picks one of them. If that one
         stalls too, the rest go on without a lock.
         """
-        self._overruled.update(other.stem for other in self.leftovers)
-        self._insisted += 1
-        if self._insisted == 1:
+        self._ignored.update(other.stem for other in self.leftovers)
+        self._takeovers += 1
+        if self._takeovers == 1:
             spare = f"{self.layout.state}/{self.key}.spare{LOCK}"
             self._locks.append(FileLock(spare, private=True))
 
     def try_lock(self) -> bool:
-        with self._changing:
+        with self._mutex:
             if self.released:
                 return False
             try:
-                return any(lock.try_acquire() for lock in self._locks) or self._insisted > 1
+                return any(lock.try_acquire() for lock in self._locks) or self._takeovers > 1
             except OSError as error:
                 if error.errno not in _NOT_WRITABLE:
                     raise
@@ -119,14 +119,14 @@ class Claim:
         prefix = f"{self.key}."
         return leftovers_among(self.layout.state, [n for n in names if n.startswith(prefix)])
 
-    def _rival(self) -> LockHolder:
+    def _lock_holder(self) -> LockHolder:
         if self.small:  # Hundreds may be waiting, each for a moment.
             return LockHolder("another process", None, alive=None)
         done = self.layout.foreign_progress(self.entry)
         frozen = [
             each for each in self.leftovers if each.header and each.owner is not OwnerState.GONE
         ]
-        if frozen and done is None and not self._insisted:
+        if frozen and done is None and not self._takeovers:
             return LockHolder(frozen[0].who, frozen[0].checkpoint.total, alive=False)
         return LockHolder(self.holder(), done, alive=None)
 
@@ -142,7 +142,7 @@ class Claim:
         partial = self._new_partial(identity)
         try:
             partial.take_over(best, shown=self.layout.root)
-        except PermissionError:  # A teammate's, under a strict umask.
+        except PermissionError:  # Another user's, under a strict umask.
             partial.discard()
             return None
         except BaseException:
@@ -159,7 +159,7 @@ class Claim:
         return checkable and entry.size in (None, saved.size)
 
     def begin(self, content: ContentId, size: int | None) -> PartialFile:
-        """Start from nothing. Leftovers go only now, since another place might have used them."""
+        """Start from nothing. Leftovers go only now, since another mirror might have used them."""
         partial = self._new_partial(content.identity)
         try:
             self._drop_leftovers()
@@ -172,23 +172,23 @@ class Claim:
     def _new_partial(self, identity: str) -> PartialFile:
         """Of two that write their journals and then look, at least one sees the other's."""
         partial = PartialFile(self.layout.state, self.key, identity)
-        self._overruled.add(partial.stem)
+        self._ignored.add(partial.stem)
         try:
-            if self._yielding and self._is_contested():
+            if self._yielding and self._has_conflict():
                 raise ClaimConflictError
         except BaseException:
             partial.discard()
             raise
         return partial
 
-    def _is_contested(self) -> bool:
+    def _has_conflict(self) -> bool:
         others = self._leftovers_among(names_in(self.layout.state))
         return any(map(self._must_wait_for, others)) or (
             self.layout.look(self.entry) is FileState.PRESENT
         )
 
     def _must_wait_for(self, other: Leftover) -> bool:
-        return other.owner is OwnerState.ALIVE and other.stem not in self._overruled
+        return other.owner is OwnerState.ALIVE and other.stem not in self._ignored
 
     def _drop_leftovers(self) -> None:
         while self.leftovers:
@@ -196,7 +196,7 @@ class Claim:
                 other.remove()
 
     def set_aside(self, partial: PartialFile, checkpoint: Checkpoint) -> None:
-        """Keep it for a later call, or for this one's next place."""
+        """Keep it for a later call, or for this one's next mirror."""
         partial.release(checkpoint)
         with contextlib.suppress(OSError):
             self.leftovers.append(inspect(partial.stem))
@@ -207,7 +207,7 @@ class Claim:
         self.release()
 
     def release(self) -> None:
-        with self._changing:
+        with self._mutex:
             self.released = True
             for lock in self._locks:
                 lock.release()

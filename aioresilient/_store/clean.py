@@ -16,9 +16,10 @@ from aioresilient._store.leftovers import (
     leftovers_among,
 )
 from aioresilient._store.staging import staging_area
+from aioresilient._store.state_folder import remove_if_unused
 
-_TEMPORARY_FOR = 60.0
-"""Seconds for which a small file may be on its way to its name. It has no journal to tell."""
+_TEMPORARY_MAX_AGE = 60.0
+"""Seconds for which a small file may wait for its rename. It has no journal to show that."""
 
 
 @dataclass(slots=True)
@@ -39,7 +40,7 @@ def clean(folder: str) -> Cleaned:
         try:
             if os.path.isdir(path) and not os.path.islink(path):
                 (_clean_state if path in states else _clean_staging)(path, cleaned)
-        except OSError as error:  # A teammate's folder is no reason to skip the others.
+        except OSError as error:  # Another user's folder is no reason to skip the others.
             failures.append(error)
     if failures:
         raise failures[0]
@@ -58,14 +59,13 @@ def _clean_state(state: str, cleaned: Cleaned) -> bool:
             _remove(leftover.data_path, cleaned)
             remove(leftover.stem + JOURNAL)
     for path in (os.path.join(state, name) for name in names):
-        if path.endswith(TEMPORARY) and _age(path) > _TEMPORARY_FOR:
+        if path.endswith(TEMPORARY) and _age(path) > _TEMPORARY_MAX_AGE:
             if os.path.isdir(path):
                 remove_tree(path)  # Links to staged files, which free nothing.
             else:
                 _remove(path, cleaned)
     in_use |= drop_free_locks(state, names)
-    with contextlib.suppress(OSError):
-        os.rmdir(state)
+    remove_if_unused(state)
     return in_use
 
 

@@ -26,7 +26,7 @@ def temporary_in(folder: str, key: str = "") -> str:
 
 
 def in_folder(path: str, create: Callable[[], T]) -> T:
-    """Create `path`, and its folders if they are missing or have just been tidied away."""
+    """Create `path`, and its folders if they are missing or have just been removed."""
     for _ in range(8):
         with contextlib.suppress(FileNotFoundError):
             return create()
@@ -51,10 +51,10 @@ def remove_tree(path: str) -> None:
     shutil.rmtree(path, ignore_errors=True)
 
 
-def status_of(path: str) -> os.stat_result | None:
+def status_of(path: str, *, follow_symlinks: bool = True) -> os.stat_result | None:
     """None if the path is missing. Any other failure is raised, since it does not mean "no"."""
     try:
-        return os.stat(path)
+        return os.stat(path) if follow_symlinks else os.lstat(path)
     except (FileNotFoundError, NotADirectoryError):
         return None
 
@@ -64,6 +64,32 @@ def names_in(folder: str) -> list[str]:
         return os.listdir(folder)
     except (FileNotFoundError, NotADirectoryError):
         return []
+
+
+def files_under(root: str) -> Iterator[str]:
+    """Their paths, relative to `root`."""
+    for folder, _, names in os.walk(root):
+        prefix = f"{folder}/"[len(root) + 1 :]
+        yield from (prefix + name for name in names)
+
+
+def read_if_present(path: str) -> bytes:
+    """Empty if the file is missing, or is another user's and cannot be read."""
+    try:
+        with open(path, "rb") as file:
+            return file.read()
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError):
+        return b""
+
+
+def append_line(path: str, line: bytes) -> int:
+    """Append in one write, so that processes do not mix their lines. Returns the new size."""
+    descriptor = open_in_folder(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    try:
+        os.write(descriptor, b"\n" + line)  # The line before may be torn.
+        return os.lseek(descriptor, 0, os.SEEK_CUR)
+    finally:
+        os.close(descriptor)
 
 
 def write_at(descriptor: int, data: Bytes, offset: int) -> None:

@@ -1,4 +1,4 @@
-"""A plain folder. Only the listed files and our own state folder are ever touched in it."""
+"""A plain folder. Only the source's files and our own state folder are ever touched in it."""
 
 import contextlib
 import os
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from aioresilient._model.entry import Entry
 from aioresilient._model.location import RepoLocation
-from aioresilient._model.paths import STATE_FOLDER
+from aioresilient._model.paths import STATE_FOLDER, printable, quoted_list
 from aioresilient._model.pin import Pin
 from aioresilient._store.files import in_folder, status_of
 from aioresilient._store.layout import (
@@ -15,15 +15,23 @@ from aioresilient._store.layout import (
     Layout,
     could_be,
     identity_of,
+    logger,
     short_hash,
 )
 from aioresilient._store.leftovers import LOCK
 from aioresilient._store.lock import FileLock
+from aioresilient._store.ownership import Ownership
 from aioresilient._store.records import Records
 from aioresilient._store.repo_metadata import RepoMetadata
+from aioresilient._store.state_folder import hide_from_git, remove_if_unused
+from aioresilient._store.update import Update
+from aioresilient.errors import ManifestError
 
-_WORTH_A_RECORD = 4 << 20
+_RECORD_FROM = 4 << 20
 """A smaller file that has a digest is simply hashed again."""
+
+Stamp = tuple[int, int]
+"""A file's inode and modification time. They survive a rename, and no other change."""
 
 
 def repo_metadata_in(root: str, source: RepoLocation) -> RepoMetadata:
@@ -34,15 +42,26 @@ def repo_metadata_in(root: str, source: RepoLocation) -> RepoMetadata:
 
 class Folder(Layout):
     def __init__(
-        self, root: str, pin: Pin | None = None, *, distrust: bool, lock_beside: bool = False
+        self,
+        root: str,
+        pin: Pin | None = None,
+        *,
+        distrust: bool,
+        lock_beside: bool = False,
+        update: Update | None = None,
     ) -> None:
         super().__init__(distrust=distrust)
         self.root = root
         self.state = os.path.join(root, STATE_FOLDER)
         self.records = Records(self.state)
-        self.records.catch_up()
+        self.verified: dict[str, Stamp] = {}
+        """The files that this call has published, or found to be right."""
+        self.record_all = update is not None and not update.may_overwrite
+        """Record small files too, so that a later call can tell them from the user's."""
         self._pin = pin
         self._lock_beside = lock_beside
+        self._update = update
+        self._ownership = Ownership(root, self.records, update) if update else None
         self._hashed: dict[str, tuple[os.stat_result, ContentId]] = {}
 
     def look(self, entry: Entry) -> FileState:
@@ -55,18 +74,21 @@ class Folder(Layout):
             if entry.digest
             else path in entry.urls or self._is_current(entry, status)
         )
-        return FileState.PRESENT if right else FileState.WRONG
+        if not right:
+            return FileState.WRONG
+        self.verified[entry.path] = _stamp(status)
+        return FileState.PRESENT
 
     def _has_digest(self, entry: Entry, path: str, status: os.stat_result) -> bool:
         assert entry.digest is not None
-        if status.st_size < _WORTH_A_RECORD:
-            return self._hashes_right(path, status, entry.digest)
+        if status.st_size < _RECORD_FROM:
+            return self._matches_digest(path, status, entry.digest)
         content = ContentId(str(entry.digest))
         record = self.records.of(entry.path, status)
         recorded = record is not None and record.content == content
         if recorded and not self.distrust:
             return True
-        right = self._hashes_right(path, status, entry.digest)
+        right = self._matches_digest(path, status, entry.digest)
         if right and not recorded:
             self._hashed[entry.path] = status, content
         return right
@@ -78,16 +100,58 @@ class Folder(Layout):
             return False
         if entry.version is not None:
             return record.content == ContentId(identity_of(None, entry.urls[0]), entry.version)
-        places = (identity_of(None, url) for url in entry.urls)
-        return record.recent and record.content.identity in places
+        identities = (identity_of(None, url) for url in entry.urls)
+        return record.recent and record.content.identity in identities
 
     def known_version(self, entry: Entry) -> ContentId | None:
         status = status_of(f"{self.root}/{entry.path}")
         record = status and could_be(status, entry) and self.records.of(entry.path, status)
         return record.content if record and record.content.version else None
 
+    def stale(self, entries: Sequence[Entry]) -> list[Entry]:
+        files = self._ownership.stale(entries) if self._ownership else ()
+        return [Entry(path=file.path, urls=(), size=file.size) for file in files]
+
+    def check_overwrites(self) -> None:
+        update = self._update
+        if update is None or self._ownership is None or not os.path.exists(self.root):
+            return
+        # To replace a file that the call names, or one that fails `verify`, is the call's purpose.
+        if update.may_overwrite and (update.source is None or self.distrust):
+            return
+        foreign = self._ownership.foreign(e.path for e in update.entries if self._would_replace(e))
+        if foreign and not update.may_overwrite:
+            raise ManifestError(
+                f"this would replace your own {quoted_list(foreign)} in {printable(self.root)}; "
+                "give another destination, or allow it with --to . (to='.')"
+            )
+        if foreign:
+            logger.warning(
+                "Replacing %s in %s, which no earlier download is known to have written",
+                *(quoted_list(foreign), printable(self.root)),
+            )
+
+    def _would_replace(self, entry: Entry) -> bool:
+        path = f"{self.root}/{entry.path}"
+        return os.path.lexists(path) and not os.path.isdir(path) and not self._still_holds(entry)
+
     def open(self) -> None:
+        self.check_overwrites()
         os.makedirs(self.root, exist_ok=True)
+        hide_from_git(self.state)
+        if self._update is None or self._ownership is None:
+            return
+        self._ownership.begin()
+        if self._update.request.delete:
+            # The others stay until the new version is whole, but these block its paths.
+            entries = self._update.entries
+            files = {entry.path for entry in entries}
+            folders = {folder for path in files for folder in _parents(path)}
+            self._ownership.delete(
+                file
+                for file in self._ownership.stale(entries)
+                if file.path in folders or not files.isdisjoint(_parents(file.path))
+            )
 
     def key(self, entry: Entry) -> str:
         return short_hash(entry.path)
@@ -98,23 +162,54 @@ class Folder(Layout):
         return FileLock(f"{self.state}/{self.key(entry)}{LOCK}", private=True)
 
     def publish(self, entry: Entry, path: str, content: ContentId) -> None:
-        if entry.digest is None or (entry.size or os.stat(path).st_size) >= _WORTH_A_RECORD:
-            self.records.add(entry.path, os.stat(path), content)
+        status = os.stat(path)
+        self.move_in(entry, path, status, content)
+        self.verified[entry.path] = _stamp(status)
+
+    def move_in(self, entry: Entry, path: str, status: os.stat_result, content: ContentId) -> None:
+        if entry.digest is None or status.st_size >= _RECORD_FROM or self.record_all:
+            self.records.add(entry.path, status, content)
         final = f"{self.root}/{entry.path}"
         in_folder(final, lambda: os.replace(path, final))
 
+    def _still_holds(self, entry: Entry) -> bool:
+        status = status_of(f"{self.root}/{entry.path}")
+        if status is None or not could_be(status, entry):
+            return False
+        if self.verified.get(entry.path) == _stamp(status):
+            return True
+        if entry.digest is None:  # Its source has confirmed it, or another call has fetched it.
+            return self.records.of(entry.path, status) is not None
+        return self.look(entry) is FileState.PRESENT
+
     def finish(self, entries: Sequence[Entry]) -> bool:
+        if not all(map(self._still_holds, entries)):
+            return False
         self.sweep(entries)
+        if self._ownership and (stale := self._ownership.finish(entries)):
+            logger.warning(
+                "%s still holds %s from another version of its source, which a program may load; "
+                "add --delete (delete=True) to remove stale files",
+                *(printable(self.root), quoted_list([file.path for file in stale])),
+            )
         with contextlib.suppress(OSError):  # All of this only saves time on a later call.
             for path, (status, content) in self._hashed.items():
                 self.records.add(path, status, content)
             self.records.compact()
             if (pin := self._pin) and pin.tree is not None:
-                notes = repo_metadata_in(self.root, pin.source)
-                notes.keep_tree(pin.commit, pin.tree, known_absent=pin.listed)
-                notes.keep_ref(pin.commit)
+                metadata = repo_metadata_in(self.root, pin.source)
+                metadata.keep_tree(pin.commit, pin.tree, known_absent=pin.listed)
+                metadata.keep_ref(pin.commit)
         return True
 
     def tidy(self) -> None:
-        with contextlib.suppress(OSError):
-            os.rmdir(self.state)
+        if not remove_if_unused(self.state):
+            hide_from_git(self.state)
+
+
+def _stamp(status: os.stat_result) -> Stamp:
+    return status.st_ino, status.st_mtime_ns
+
+
+def _parents(path: str) -> list[str]:
+    return [path[:at] for at, character in enumerate(path) if character == "/"]

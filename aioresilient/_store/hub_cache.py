@@ -6,10 +6,12 @@ import os
 from collections.abc import Sequence
 
 from aioresilient._model.entry import Entry
-from aioresilient._model.paths import STATE_FOLDER
+from aioresilient._model.paths import STATE_FOLDER, printable, quoted_list
 from aioresilient._model.pin import Pin
+from aioresilient._model.tree import entries_of
 from aioresilient._store.files import (
     copy_synced,
+    files_under,
     in_folder,
     names_in,
     remove,
@@ -17,11 +19,15 @@ from aioresilient._store.files import (
     temporary_in,
     write_atomically,
 )
-from aioresilient._store.layout import ContentId, FileState, Layout, could_be
+from aioresilient._store.layout import ContentId, FileState, Layout, could_be, logger
 from aioresilient._store.lock import FileLock
 from aioresilient._store.repo_metadata import RepoMetadata
+from aioresilient._store.shared_blobs import replace_shared, shared_copy
 
-_NO_SYMLINKS = frozenset({errno.EPERM, errno.ENOSYS, errno.EOPNOTSUPP, errno.EINVAL, errno.EACCES})
+_NO_SYMLINKS = frozenset(
+    {errno.EPERM, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL, errno.EACCES}
+)
+_CANNOT_REPLACE = frozenset({errno.EACCES, errno.EPERM, errno.EROFS, errno.EXDEV})
 _CACHE_TAG = b"Signature: 8a477f597d28d172789f06886806bc55\n# Backups may skip this cache.\n"
 
 
@@ -34,24 +40,31 @@ class HubCache(Layout):
         self._repo = os.path.join(cache, pin.source.folder)
         self._locks = os.path.join(cache, ".locks", pin.source.folder)
         self._opened = False
-        self.root = os.path.join(self._repo, "snapshots", pin.commit)
+        self._made_private_tree = False
+        self.root = self._snapshot(pin.commit)
         self.state = os.path.join(self._repo, STATE_FOLDER)
-        self._notes = RepoMetadata(self._repo, pin.source, staging=self.state)
+        self._metadata = RepoMetadata(self._repo, pin.source, staging=self.state)
+        self._unlisted = self._is_used_unlisted()
+
+    def _snapshot(self, commit: str) -> str:
+        return os.path.join(self._repo, "snapshots", commit)
 
     def look(self, entry: Entry) -> FileState:
-        return self._judge(f"{self.root}/{entry.path}", entry)
+        return self._check(f"{self.root}/{entry.path}", entry)
 
-    def _judge(self, path: str, entry: Entry) -> FileState:
+    def _check(self, path: str, entry: Entry) -> FileState:
         status = status_of(path)
         if status is None:
             return FileState.MISSING
         right = could_be(status, entry) and (
-            not self.distrust or not entry.digest or self._hashes_right(path, status, entry.digest)
+            not self.distrust
+            or not entry.digest
+            or self._matches_digest(path, status, entry.digest)
         )
         return FileState.PRESENT if right else FileState.WRONG
 
     def needs_bytes(self, entry: Entry) -> bool:
-        return self._judge(self._blob(entry), entry) is not FileState.PRESENT
+        return self._check(self._blob(entry), entry) is not FileState.PRESENT
 
     def open(self) -> None:
         for folder in (os.path.join(self._repo, "blobs"), os.path.dirname(self.root)):
@@ -60,13 +73,25 @@ class HubCache(Layout):
         if not os.path.exists(tag):
             with contextlib.suppress(OSError):
                 write_atomically(tag, _CACHE_TAG, staging=self.state, sync=False)
-        self._keep_tree()  # Before any link: it is what tells half a snapshot from a whole one.
+        # Before any link: the listing is what tells half a snapshot from a whole one.
+        pin = self._pin
+        if pin.tree is not None and self._unlisted:
+            self._made_private_tree |= self._metadata.keep_private_tree(pin.commit, pin.tree)
+        elif pin.tree is not None:
+            self._metadata.keep_tree(pin.commit, pin.tree, known_absent=pin.listed)
         self._opened = True
 
-    def _keep_tree(self) -> None:
-        pin = self._pin
-        if pin.tree is not None:
-            self._notes.keep_tree(pin.commit, pin.tree, known_absent=pin.listed)
+    def _is_used_unlisted(self) -> bool:
+        """Whether this snapshot, or the one that it succeeds, was filled without a listing.
+
+        Offline, huggingface_hub serves such a snapshot. With a listing, it would demand every file.
+        """
+        if self._metadata.has_tree(self._pin.commit):
+            return False
+        return any(
+            commit and not self._metadata.has_tree(commit) and names_in(self._snapshot(commit))
+            for commit in {self._pin.commit, self._metadata.commit()}
+        )
 
     def key(self, entry: Entry) -> str:
         assert entry.digest is not None
@@ -83,10 +108,7 @@ class HubCache(Layout):
             return True
         if self.needs_bytes(entry):
             return False
-        if not self._link(entry):
-            copy = temporary_in(self.state, self.key(entry))
-            copy_synced(self._blob(entry), copy)
-            self._move_in(copy, entry)
+        self._link_or_copy(entry)
         return True
 
     def foreign_progress(self, entry: Entry) -> int | None:
@@ -96,13 +118,35 @@ class HubCache(Layout):
         return max((min(s.st_size, s.st_blocks * 512) for s in statuses), default=None)
 
     def publish(self, entry: Entry, path: str, content: ContentId) -> None:
-        if not self._symlinks:
-            self._move_in(path, entry)
-            return
         blob = self._blob(entry)
-        in_folder(blob, lambda: os.replace(path, blob))
+        if os.path.exists(blob):  # It is corrupt, and other snapshots may use it.
+            self._replace_blob(path, blob)
+            self._link_or_copy(entry)
+        elif self._symlinks:
+            in_folder(blob, lambda: os.replace(path, blob))
+            if not self._link(entry):
+                self._move_in(blob, entry)
+        else:
+            self._move_in(path, entry)
+
+    def _replace_blob(self, path: str, blob: str) -> None:
+        if shared := shared_copy(self._cache, blob):
+            try:
+                return replace_shared(path, shared)
+            except OSError as error:
+                if error.errno not in _CANNOT_REPLACE:
+                    raise
+                logger.warning(
+                    "%s is corrupt and cannot be replaced (%s); have its owner delete it",
+                    *(printable(shared), error.strerror),
+                )
+        return os.replace(path, blob)
+
+    def _link_or_copy(self, entry: Entry) -> None:
         if not self._link(entry):
-            self._move_in(blob, entry)
+            copy = temporary_in(self.state, self.key(entry))
+            copy_synced(self._blob(entry), copy)
+            self._move_in(copy, entry)
 
     def _move_in(self, path: str, entry: Entry) -> None:
         final = f"{self.root}/{entry.path}"
@@ -130,16 +174,61 @@ class HubCache(Layout):
         return True
 
     def finish(self, entries: Sequence[Entry]) -> bool:
+        # A plain hit has only just been checked.
+        if (self._opened or self.distrust) and not all(map(self._is_in_snapshot, entries)):
+            return False
         self.sweep([entry for entry in entries if entry.digest])
         try:
-            if not self._opened:
-                self._keep_tree()
             os.makedirs(self.root, exist_ok=True)
-            self._notes.keep_ref(self._pin.commit)
+            self._finish_tree()
+            self._move_ref(entries)
         except OSError:
             if self._opened:  # A hit is served from a cache that cannot be written, too.
                 raise
         return True
+
+    def _is_in_snapshot(self, entry: Entry) -> bool:
+        status = status_of(f"{self.root}/{entry.path}")
+        return status is not None and could_be(status, entry)
+
+    def _is_complete(self) -> bool:
+        return all(os.path.exists(f"{self.root}/{path}") for path in self._pin.tree or ())
+
+    def _finish_tree(self) -> None:
+        commit, tree = self._pin.commit, self._pin.tree
+        if tree is None:
+            return
+        if not self._unlisted:
+            self._metadata.keep_tree(
+                commit, tree, known_absent=self._pin.listed and not self._opened
+            )
+        elif self._is_complete():
+            self._metadata.keep_tree(commit, tree, known_absent=True)
+            self._metadata.drop_private_tree(commit)
+        elif self._made_private_tree:  # It stays only after a call that was interrupted.
+            self._metadata.drop_private_tree(commit)
+
+    def _move_ref(self, entries: Sequence[Entry]) -> None:
+        """Offline, programs follow the ref. So moving it must not take their files away."""
+        pin, previous = self._pin, self._metadata.commit()
+        if previous and previous != pin.commit and pin.tree and not self._is_complete():
+            old = self._snapshot(previous)
+            lost = {path for path in files_under(old) if not os.path.exists(f"{self.root}/{path}")}
+            if lost and all(self._is_linked(old, entry) for entry in entries):
+                return
+            for entry in entries_of({p: pin.tree[p] for p in lost & pin.tree.keys()}, ""):
+                if not self.needs_bytes(entry) and self._link(entry):
+                    lost.remove(entry.path)
+            if lost:
+                logger.warning(
+                    "%s has changed, and offline programs no longer find %s; "
+                    "fetch the files that they need too",
+                    *(pin.source.repo, quoted_list(sorted(lost))),
+                )
+        self._metadata.keep_ref(pin.commit)
+
+    def _is_linked(self, snapshot: str, entry: Entry) -> bool:
+        return os.path.realpath(f"{snapshot}/{entry.path}") == os.path.realpath(self._blob(entry))
 
     def tidy(self) -> None:
         with contextlib.suppress(OSError):

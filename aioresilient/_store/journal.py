@@ -1,7 +1,7 @@
 """The journal beside a partial file: who owns it, and which of its bytes are written.
 
 Each line is a CRC-32 in hex, a space and a JSON object. The first is the header. Every later line
-is a whole checkpoint, and the last sound one counts, so a torn write costs one checkpoint.
+is a whole checkpoint, and the last valid one counts, so a torn write costs one checkpoint.
 `docs/formats.md` has the fields.
 """
 
@@ -18,7 +18,7 @@ MAX_BYTES = 4 << 20
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Header:
     identity: str
-    """What the bytes are: their digest, or else a hash of the place that they come from."""
+    """What the bytes are: their digest, or else a hash of their URL."""
     host: str
     pid: int
     kernel: str
@@ -33,7 +33,7 @@ class Checkpoint:
     version: str | None = None
     ranges: tuple[tuple[int, int], ...] = ()
     released: bool = False
-    """The owner has let go, and will not write again."""
+    """The owner has closed the file, and will not write again."""
 
     @property
     def total(self) -> int:
@@ -54,7 +54,7 @@ def _line(fields: dict[str, Any]) -> bytes:
 
 
 def parse_journal(data: bytes) -> tuple[Header, Checkpoint] | None:
-    """What can be believed of a journal. None if its header is torn or of another format."""
+    """The header and the last valid checkpoint. None if its header is torn or of another format."""
     first, *rest = data.split(b"\n")
     match _fields(first):
         case {

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import logging
 import os
 import stat
 from abc import ABC, abstractmethod
@@ -32,7 +33,9 @@ from aioresilient._store.leftovers import (
 from aioresilient._store.lock import FileLock
 from aioresilient._store.volume import free_bytes, no_room
 
-_PASSING = (DATA, JOURNAL, LOCK, TEMPORARY)
+logger = logging.getLogger("aioresilient")
+
+_TEMPORARY_SUFFIXES = (DATA, JOURNAL, LOCK, TEMPORARY)
 
 
 class FileState(Enum):
@@ -48,11 +51,11 @@ class ContentId:
 
     identity: str
     version: str | None = None
-    """Without a digest, the validator that their place gave."""
+    """Without a digest, the validator that their server gave."""
 
 
 def identity_of(digest: Digest | None, url: str) -> str:
-    """Names bytes by their digest, or else by their place, in a form that is fit to store."""
+    """Names bytes by their digest, or else by their URL, in a form that is safe to store."""
     return str(digest) if digest else f"place:{short_hash(without_secrets(url))}"
 
 
@@ -71,11 +74,11 @@ class Layout(ABC):
 
     def __init__(self, *, distrust: bool) -> None:
         self.distrust = distrust
-        self._refuted: set[tuple[object, ...]] = set()
+        self._mismatches: set[tuple[object, ...]] = set()
 
     @abstractmethod
     def look(self, entry: Entry) -> FileState:
-        """Judge what is there, and write nothing."""
+        """Check the file that is there. It writes nothing."""
 
     def is_bare(self) -> bool:
         """Whether every file is surely missing, which spares a look at each."""
@@ -92,6 +95,13 @@ class Layout(ABC):
     def needs_bytes(self, entry: Entry) -> bool:
         """Whether a file that is not present must be fetched, and not merely linked."""
         return True
+
+    def stale(self, entries: Sequence[Entry]) -> list[Entry]:
+        """The files that another version of the source left. It writes nothing."""
+        return []
+
+    def check_overwrites(self) -> None:  # noqa: B027 - the cache holds no file of the user's
+        """Refuse, or warn, if a file that is not ours would be replaced. `open` does so too."""
 
     def start_afresh(self) -> None:  # noqa: B027 - only a staged folder has any
         """Drop the whole files that earlier runs staged."""
@@ -125,7 +135,7 @@ class Layout(ABC):
 
     @abstractmethod
     def finish(self, entries: Sequence[Entry]) -> bool:
-        """Conclude, once every entry is published. False if some have vanished meanwhile."""
+        """The last step, once every entry is published. False if one is no longer there."""
 
     @abstractmethod
     def tidy(self) -> None:
@@ -135,7 +145,7 @@ class Layout(ABC):
         free = free_bytes(self.state)
         if free is None or sum(entry.size or 0 for entry in entries) <= free:
             return
-        # Only a close call is worth counting exactly. Free room, partial files and whole files are
+        # Only a tight fit is worth counting exactly. Free space, partial files and whole files are
         # counted in that order, so what another process stores meanwhile is never counted twice.
         held: dict[str, int] = {}
         for name in names_in(self.state):
@@ -152,13 +162,13 @@ class Layout(ABC):
             raise no_room(self.root, needed, free)
 
     def sweep(self, entries: Sequence[Entry]) -> None:
-        """Remove what ended calls left of these files, which are whole by now."""
+        """Remove the partial files and locks that ended calls left for these whole files."""
         with contextlib.suppress(OSError):
-            names = [name for name in names_in(self.state) if name.endswith(_PASSING)]
+            names = [name for name in names_in(self.state) if name.endswith(_TEMPORARY_SUFFIXES)]
             whole = {self.key(entry): entry for entry in entries} if names else {}
             names = [name for name in names if name.partition(".")[0] in whole]
             for other in leftovers_among(self.state, names):
-                if _is_spent(other, whole[os.path.basename(other.stem).partition(".")[0]]):
+                if _is_obsolete(other, whole[os.path.basename(other.stem).partition(".")[0]]):
                     other.remove()
             for name in names:
                 if name.endswith(TEMPORARY):
@@ -166,16 +176,16 @@ class Layout(ABC):
                     remove_tree(f"{self.state}/{name}")
             drop_free_locks(self.state, names)
 
-    def _hashes_right(self, path: str, status: os.stat_result, digest: Digest) -> bool:
+    def _matches_digest(self, path: str, status: os.stat_result, digest: Digest) -> bool:
         """A wrong file is hashed only once, though it is looked at again under its lock."""
-        mark = (status.st_dev, status.st_ino, status.st_ctime_ns, digest)
-        if mark not in self._refuted and matches(path, digest):
+        seen = (status.st_dev, status.st_ino, status.st_ctime_ns, digest)
+        if seen not in self._mismatches and matches(path, digest):
             return True
-        self._refuted.add(mark)
+        self._mismatches.add(seen)
         return False
 
 
-def _is_spent(other: Leftover, whole: Entry) -> bool:
+def _is_obsolete(other: Leftover, whole: Entry) -> bool:
     """The start of another version of the file is not, since it may yet be resumed."""
     if other.in_use or other.header is None or not other.checkpoint.ranges:
         return not other.in_use

@@ -17,7 +17,7 @@ DATA = ".data"
 JOURNAL = ".journal"
 LOCK = ".lock"
 QUIET_AFTER = 10.0
-"""Seconds without a touch, after which an owner is no longer waited for."""
+"""Seconds without a heartbeat, after which an owner is no longer waited for."""
 
 
 class OwnerState(Enum):
@@ -29,7 +29,7 @@ class OwnerState(Enum):
     QUIET = auto()
     """Perhaps dead, perhaps frozen: its lock proves nothing."""
     GONE = auto()
-    """It let go or is provably dead, and so can write no more."""
+    """It released the file or is provably dead, and so can write no more."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,12 +84,12 @@ def is_in_use(folder: str) -> bool:
 
 def inspect(stem: str) -> Leftover:
     # Data is made after the header. So if it is there before the header is missed, that was lost.
-    headless = OwnerState.QUIET if status_of(stem + DATA) else OwnerState.NEW
+    without_header = OwnerState.QUIET if status_of(stem + DATA) else OwnerState.NEW
     try:
         journal = os.open(stem + JOURNAL, os.O_RDONLY)
     except FileNotFoundError:
         return Leftover(stem, OwnerState.GONE)
-    except PermissionError:  # A teammate's, under a strict umask.
+    except PermissionError:  # Another user's, under a strict umask.
         status = status_of(stem + JOURNAL)
         return Leftover(
             stem, OwnerState.ALIVE if status and _is_recent(status, stem) else OwnerState.QUIET
@@ -97,12 +97,12 @@ def inspect(stem: str) -> Leftover:
     try:
         # An owner locks its journal before the first write, and must not find us in its way.
         if not os.fstat(journal).st_size:
-            return Leftover(stem, headless)
-        # The lock comes first: what is read after finding it free is the owner's last word.
+            return Leftover(stem, without_header)
+        # The lock comes first: what is read after finding it free is final.
         free = try_flock(journal, shared=True)
         header, checkpoint = parse_journal(os.pread(journal, MAX_BYTES, 0)) or (None, Checkpoint())
         if header is None and free is not False:
-            return Leftover(stem, headless)
+            return Leftover(stem, without_header)
         owner = _owner(journal, stem, free, header, checkpoint)
     finally:
         close_locked(journal)
@@ -114,13 +114,18 @@ def _owner(
 ) -> OwnerState:
     if checkpoint.released:
         return OwnerState.GONE
-    if header is not None and header.locked and free:
-        same_kernel = bool(header.kernel) and header.kernel == kernel_id()
-        if same_kernel or is_on_this_machine(journal):
-            return OwnerState.GONE
+    if header and header.locked and free and (_ran_here(header) or is_on_this_machine(journal)):
+        return OwnerState.GONE
     if _is_recent(os.fstat(journal), stem):
         return OwnerState.ALIVE
     return OwnerState.FROZEN if free is False else OwnerState.QUIET
+
+
+def _ran_here(header: Header) -> bool:
+    """Where there is no boot id, as on macOS, the host's name has to do."""
+    return header.kernel == kernel_id() and bool(
+        header.kernel or header.host == os.uname().nodename
+    )
 
 
 def _is_recent(journal: os.stat_result, stem: str) -> bool:

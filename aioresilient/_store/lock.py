@@ -11,8 +11,11 @@ import os
 
 from aioresilient._store.files import open_in_folder
 
-# NFS answers EBADF for a file that could only be opened for reading.
-_NO_LOCKS = frozenset({errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EINVAL, errno.EBADF})
+# NFS answers EBADF for a file that could only be opened for reading. On macOS, ENOTSUP and
+# EOPNOTSUPP are two numbers.
+_NO_LOCKS = frozenset(
+    {errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL, errno.EBADF}
+)
 _held: set[int] = set()
 _has_forked = False
 
@@ -22,7 +25,7 @@ def _note_fork() -> None:
     _has_forked = True
 
 
-def _disown_in_child() -> None:
+def _drop_locks_in_child() -> None:
     """A child that kept these descriptors would keep the locks alive after its parent's death."""
     if _held:
         nothing = os.open(os.devnull, os.O_RDONLY)
@@ -32,7 +35,7 @@ def _disown_in_child() -> None:
         _held.clear()
 
 
-os.register_at_fork(before=_note_fork, after_in_child=_disown_in_child)
+os.register_at_fork(before=_note_fork, after_in_child=_drop_locks_in_child)
 
 
 def try_flock(descriptor: int, *, shared: bool = False) -> bool | None:
@@ -95,7 +98,7 @@ class FileLock:
         except PermissionError:
             if not os.path.exists(self.path):
                 raise
-            return os.open(self.path, os.O_RDONLY)  # A teammate made it, under a strict umask.
+            return os.open(self.path, os.O_RDONLY)  # Another user made it, under a strict umask.
 
     def release(self) -> None:
         descriptor, self._descriptor = self._descriptor, None
@@ -104,10 +107,6 @@ class FileLock:
                 with contextlib.suppress(OSError):
                     os.unlink(self.path)
             close_locked(descriptor)
-
-    @property
-    def held(self) -> bool:
-        return self._descriptor is not None
 
     def holder(self) -> str:
         """Who holds the lock, as far as the kernel tells."""

@@ -1,4 +1,4 @@
-"""A file on its way, with its journal. It has one owner, and a name that no other ever uses.
+"""A partly downloaded file, with its journal. It has one owner, and a name that no other ever uses.
 
 The journal is made before the data and removed after it, so data alone is always abandoned.
 """
@@ -40,8 +40,8 @@ class PartialFile:
         self._journal_path = self.stem + JOURNAL
         self._data = -1
         self._failure: OSError | None = None
-        self._state = threading.Lock()
-        self._noting = threading.Lock()
+        self._users_lock = threading.Lock()
+        self._journal_lock = threading.Lock()
         self._users = 0
         self._last_step: Callable[[], None] | None = None
         self._journal = open_in_folder(self._journal_path, NEW_FILE)
@@ -66,11 +66,11 @@ class PartialFile:
         """Lock it, and see whether that keeps anyone out: some mounts grant every lock."""
         if not try_flock(self._journal):
             return False
-        rival = os.open(self._journal_path, os.O_RDWR)
+        second = os.open(self._journal_path, os.O_RDWR)
         try:
-            return try_flock(rival) is False
+            return try_flock(second) is False
         finally:
-            close_locked(rival)
+            close_locked(second)
 
     def create(self, size: int | None, version: str | None, *, shown: str) -> None:
         check_room(os.path.dirname(self.path), size or 0, shown=shown)
@@ -79,7 +79,7 @@ class PartialFile:
         self.note(Checkpoint(size=size, version=version))
 
     def take_over(self, leftover: Leftover, *, shown: str) -> None:
-        """Go on from another's work: in place if it can write no more, and else in a copy."""
+        """Resume a leftover: in place if its owner can write no more, and else in a copy."""
         saved = replace(leftover.checkpoint, released=False)
         gone = leftover.owner is OwnerState.GONE and (self.locked or leftover.checkpoint.released)
         if gone and os.access(leftover.data_path, os.W_OK):
@@ -126,7 +126,7 @@ class PartialFile:
                 raise
 
     def seal(self, size: int) -> None:
-        """Make it fit to be published."""
+        """Cut it to its size and sync it, before it is published."""
         with self._in_use():
             if os.fstat(self._data).st_size != size:
                 os.ftruncate(self._data, size)
@@ -138,7 +138,7 @@ class PartialFile:
 
     def _append(self, checkpoint: Checkpoint) -> None:
         line = checkpoint_line(checkpoint)
-        with self._noting:
+        with self._journal_lock:
             if self._journal_end > max(_COMPACT_AT, 4 * len(line)):
                 # Until the cut, the last line still counts; after it, this one does.
                 write_at(self._journal, line, self._header_end)
@@ -150,7 +150,7 @@ class PartialFile:
             self.checkpoint = checkpoint
 
     def touch(self) -> None:
-        """Show that the owner is alive."""
+        """The heartbeat, which shows that the owner is alive."""
         with self._in_use():
             os.utime(self._journal)
 
@@ -172,21 +172,21 @@ class PartialFile:
     @contextlib.contextmanager
     def _in_use(self) -> Iterator[None]:
         """Keep the descriptors open, so that a late call cannot reach a file that reuses one."""
-        with self._state:
+        with self._users_lock:
             if self._last_step is not None:
                 raise FileNotFoundError(f"{self.path} is closed")
             self._users += 1
         try:
             yield
         finally:
-            with self._state:
+            with self._users_lock:
                 self._users -= 1
                 last = self._last_step if not self._users else None
             if last is not None:
                 self._close(last)
 
     def _close_after(self, step: Callable[[], None]) -> None:
-        with self._state:
+        with self._users_lock:
             if self._last_step is not None:
                 return
             self._last_step, idle = step, not self._users

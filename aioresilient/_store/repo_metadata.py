@@ -4,8 +4,9 @@ import os
 import re
 
 from aioresilient._model.location import RepoLocation
+from aioresilient._model.paths import STATE_FOLDER
 from aioresilient._model.tree import Tree, tree_from_json, tree_to_json
-from aioresilient._store.files import write_atomically
+from aioresilient._store.files import read_if_present, remove, write_atomically
 
 
 class RepoMetadata:
@@ -19,11 +20,13 @@ class RepoMetadata:
         """The commit that the source's revision last stood for."""
         if self._source.pinned:
             return self._source.revision
-        text = _read(self._ref).decode(errors="replace").strip()
+        text = read_if_present(self._ref).decode(errors="replace").strip()
         return text if re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", text) else None
 
     def tree(self, commit: str) -> Tree | None:
-        data = _read(self._tree_path(commit))
+        data = read_if_present(self._tree_path(commit)) or read_if_present(
+            self._private_path(commit)
+        )
         return tree_from_json(data) if data else None
 
     def keep_tree(self, commit: str, tree: Tree, *, known_absent: bool) -> None:
@@ -32,8 +35,21 @@ class RepoMetadata:
             os.makedirs(os.path.dirname(path), exist_ok=True)
             write_atomically(path, tree_to_json(tree), staging=self._staging)
 
+    def has_tree(self, commit: str) -> bool:
+        """Whether huggingface_hub finds a listing."""
+        return os.path.exists(self._tree_path(commit))
+
+    def keep_private_tree(self, commit: str, tree: Tree) -> bool:
+        """Store a listing that huggingface_hub does not read. False if there was one already."""
+        is_new = not os.path.exists(path := self._private_path(commit))
+        write_atomically(path, tree_to_json(tree), staging=self._staging)
+        return is_new
+
+    def drop_private_tree(self, commit: str) -> None:
+        remove(self._private_path(commit))
+
     def keep_ref(self, commit: str) -> None:
-        if not self._source.pinned and _read(self._ref) != commit.encode():
+        if not self._source.pinned and read_if_present(self._ref) != commit.encode():
             os.makedirs(os.path.dirname(self._ref), exist_ok=True)
             # A temporary file in `refs` would read as a ref, and spoil a scan of the cache.
             write_atomically(self._ref, commit.encode(), staging=self._staging)
@@ -41,11 +57,5 @@ class RepoMetadata:
     def _tree_path(self, commit: str) -> str:
         return os.path.join(self._folder, "trees", f"{commit}.json")
 
-
-def _read(path: str) -> bytes:
-    try:
-        with open(path, "rb") as file:
-            return file.read()
-    # huggingface_hub writes listings that only their owner can read.
-    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError):
-        return b""
+    def _private_path(self, commit: str) -> str:
+        return os.path.join(self._folder, STATE_FOLDER, f"{commit}.tree")

@@ -1,4 +1,4 @@
-"""A folder that does not exist yet: it is prepared beside its place, and appears in one rename.
+"""A folder that does not exist yet: it is filled under another name, and appears in one rename.
 
 Processes that want the same folder share the staging area, so any of them may find that the folder
 has appeared meanwhile. Its files then count, and what is still staged moves in one by one.
@@ -14,6 +14,7 @@ from aioresilient._model.entry import Entry
 from aioresilient._model.paths import STATE_FOLDER
 from aioresilient._model.pin import Pin
 from aioresilient._store.files import (
+    files_under,
     in_folder,
     names_in,
     remove,
@@ -26,8 +27,12 @@ from aioresilient._store.layout import ContentId, FileState, Layout, identity_of
 from aioresilient._store.leftovers import is_in_use, leftovers_among
 from aioresilient._store.lock import FileLock
 from aioresilient._store.records import FILE_NAME
+from aioresilient._store.state_folder import GITIGNORE, remove_if_unused
+from aioresilient._store.update import Update
 
-_NO_LINKS = frozenset({errno.EPERM, errno.ENOSYS, errno.EOPNOTSUPP, errno.EMLINK, errno.EXDEV})
+_NO_LINKS = frozenset(
+    {errno.EPERM, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EMLINK, errno.EXDEV}
+)
 
 
 def staging_area(root: str) -> str:
@@ -36,21 +41,28 @@ def staging_area(root: str) -> str:
     return os.path.join(parent, f".{name if fits else short_hash(name)}{STATE_FOLDER}")
 
 
-def folder_at(root: str, pin: Pin | None, *, distrust: bool) -> Layout:
+def folder_at(
+    root: str, pin: Pin | None, *, distrust: bool, update: Update | None = None
+) -> Layout:
     """The layout for `root`: staged if it does not exist, or if an earlier run left work there."""
     there, area = status_of(root), status_of(staging_area(root))
     if there is None or (area is not None and area.st_dev == there.st_dev):
-        return StagedFolder(root, pin, distrust=distrust)
-    return Folder(root, pin, distrust=distrust)
+        return StagedFolder(root, pin, distrust=distrust, update=update)
+    return Folder(root, pin, distrust=distrust, update=update)
 
 
 class StagedFolder(Layout):
     staged = True
 
-    def __init__(self, root: str, pin: Pin | None, *, distrust: bool) -> None:
+    def __init__(
+        self, root: str, pin: Pin | None, *, distrust: bool, update: Update | None
+    ) -> None:
         super().__init__(distrust=distrust)
         self._area = Folder(staging_area(root), distrust=distrust)
-        self._final = Folder(root, pin, distrust=distrust)
+        self._final = Folder(root, pin, distrust=distrust, update=update)
+        self._area.verified = self._final.verified
+        self._area.record_all = self._final.record_all
+        self._existed = os.path.exists(root)
         self._ready: set[str] = set()
         """Staged files that are known to be right."""
         self._began = time.time()
@@ -74,12 +86,25 @@ class StagedFolder(Layout):
             return content
         return self._final.known_version(entry)
 
+    def stale(self, entries: Sequence[Entry]) -> list[Entry]:
+        return self._final.stale(entries)
+
+    def check_overwrites(self) -> None:
+        self._final.check_overwrites()
+
     def start_afresh(self) -> None:
         if not is_in_use(self.state):
             remove_tree(self._area.root)
 
     def open(self) -> None:
+        self._open_final()
         self._area.open()
+
+    def _open_final(self) -> None:
+        """A folder that was there at the start may hold the user's files, and stale ones."""
+        if self._existed:
+            self._final.open()
+            self._existed = False
 
     def key(self, entry: Entry) -> str:
         return self._area.key(entry)
@@ -95,45 +120,34 @@ class StagedFolder(Layout):
         return self._area.locations(entry) + self._final.locations(entry)
 
     def finish(self, entries: Sequence[Entry]) -> bool:
-        ours = not os.path.exists(self.root) and self._appear(entries)
+        self._open_final()
+        if not os.path.exists(self.root):
+            self._move_into_place(entries)
         if not os.path.exists(self.root):
             return False
         if os.path.exists(self._area.root):
             self._merge(entries)
             self._area.sweep(entries)
-        if not all(self._has_landed(entry, renamed=ours) for entry in entries):
-            return False
         return self._final.finish(entries)
 
-    def _has_landed(self, entry: Entry, *, renamed: bool) -> bool:
-        """Another process may have moved a staged file in, or dropped it for another version."""
-        if renamed or entry.digest is None or entry.path not in self._ready:
-            return os.path.exists(f"{self.root}/{entry.path}")
-        return self._final.look(entry) is FileState.PRESENT
-
-    def _appear(self, entries: Sequence[Entry]) -> bool:
-        """Say whether it was we who put the folder in place."""
+    def _move_into_place(self, entries: Sequence[Entry]) -> None:
+        """Put the folder in place, unless a staged file is gone or another process is quicker."""
         if not entries:
             os.makedirs(self.root, exist_ok=True)
-            return True
+            return
         staged, wanted = self._staged(), {entry.path for entry in entries}
         if not staged >= wanted:
-            return False
+            return
         partials = leftovers_among(self.state, names_in(self.state))
         if staged == wanted and not any(other.in_use for other in partials):
             _remove_empty_folders(self._area.root)
-            return self._rename(self._area.root)
-        if appeared := self._appear_by_links(entries):
+            self._rename(self._area.root)
+        elif self._move_into_place_by_links(entries):
             self._prune(staged - wanted)
-        return appeared
 
     def _staged(self) -> set[str]:
-        area, paths = self._area.root, set[str]()
-        for folder, _, names in os.walk(area):
-            prefix = f"{folder}/"[len(area) + 1 :]
-            if not prefix.startswith(f"{STATE_FOLDER}/"):
-                paths.update(prefix + name for name in names)
-        return paths
+        paths = files_under(self._area.root)
+        return {path for path in paths if not path.startswith(f"{STATE_FOLDER}/")}
 
     def _rename(self, folder: str) -> bool:
         try:
@@ -144,7 +158,7 @@ class StagedFolder(Layout):
             return False
         return True
 
-    def _appear_by_links(self, entries: Sequence[Entry]) -> bool:
+    def _move_into_place_by_links(self, entries: Sequence[Entry]) -> bool:
         """The area holds others' work too, so it stays, and our files are linked into a copy."""
         copy = temporary_in(self.state, self.key(entries[0]))
         try:
@@ -187,15 +201,16 @@ class StagedFolder(Layout):
             record = self._area.records.of(entry.path, status)
             content = record.content if record else ContentId(identity_of(entry.digest, ""))
             with contextlib.suppress(FileNotFoundError):  # Another process has moved it.
-                self._final.publish(entry, path, content)
+                self._final.move_in(entry, path, status, content)
 
     def tidy(self) -> None:
         self._final.tidy()
         with contextlib.suppress(OSError):
             _remove_empty_folders(self._area.root)
-            if names_in(self._area.root) == [STATE_FOLDER] and names_in(self.state) == [FILE_NAME]:
+            in_state = set(names_in(self.state))
+            if names_in(self._area.root) == [STATE_FOLDER] and in_state <= {FILE_NAME, GITIGNORE}:
                 remove(self._area.records.path)
-                os.rmdir(self.state)
+                remove_if_unused(self.state)
                 os.rmdir(self._area.root)
 
 

@@ -1,4 +1,4 @@
-"""What the file system under a folder can do, and how much room it has."""
+"""What the file system under a folder can do, and how much free space it has."""
 
 import contextlib
 import errno

@@ -1,0 +1,29 @@
+"""huggingface_hub's store of blobs that repositories share: `<cache>/blobs/<2 hex>/<xet hash>`."""
+
+import contextlib
+import os
+import stat
+
+from aioresilient._store.files import read_if_present, status_of
+
+
+def shared_copy(cache: str, blob: str) -> str | None:
+    """The file in the store that stands for a repository's `blob`, if that is a link to one."""
+    if not os.path.islink(blob):
+        return None
+    target = os.path.realpath(blob)
+    store = os.path.realpath(os.path.join(cache, "blobs"))
+    if not target.startswith(f"{store}/") or not os.path.isfile(target):
+        return None
+    # If others know it by another digest, it is the link that is wrong, and not the file.
+    users = os.fsdecode(read_if_present(f"{target}.refs")).split()
+    return target if {*map(os.path.basename, users)} <= {os.path.basename(blob)} else None
+
+
+def replace_shared(path: str, target: str) -> None:
+    """Rename `path` over a file of the store, whose group and read-only mode it takes."""
+    if old := status_of(target):
+        with contextlib.suppress(PermissionError):
+            os.chmod(path, stat.S_IMODE(old.st_mode))
+            os.chown(path, -1, old.st_gid)
+    os.replace(path, target)
