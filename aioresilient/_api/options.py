@@ -9,6 +9,7 @@ from typing import Any, TypedDict
 
 from aioresilient._api.configure import checked_headers, checked_token
 from aioresilient._model.manifest import Manifest
+from aioresilient._model.paths import url_refusal
 from aioresilient._model.request import Request, SourceLike, StrPath
 from aioresilient._progress.snapshot import Progress
 from aioresilient._retry import checks
@@ -94,19 +95,19 @@ def _request(
     timeout = checks.as_time_limit("timeout", options.get("timeout"))
     return Request(
         sources=tuple(map(_source, sources)),
-        to=_place("to", to),
+        to=_local_path("to", to),
         side_by_side=side_by_side,
         one_file=one_file,
         revision=_text("revision", options.get("revision")),
         include=_items("include", options.get("include"), _text),
         exclude=_items("exclude", options.get("exclude"), _text),
         weights=_text("weights", options.get("weights")),
-        mirrors=_items("mirrors", options.get("mirrors"), _place),
-        checksums=_place("checksums", options.get("checksums")),
+        mirrors=_items("mirrors", options.get("mirrors"), _path_or_url),
+        checksums=_path_or_url("checksums", options.get("checksums")),
         sha256=_text("sha256", options.get("sha256")),
         headers=checked_headers(options.get("headers") or {}),
         token=checked_token(options.get("token")),
-        cache_dir=_place("cache_dir", options.get("cache_dir")),
+        cache_dir=_local_path("cache_dir", options.get("cache_dir")),
         fresh=bool(options.get("fresh")),
         timeout=None if timeout == math.inf else timeout,
     )
@@ -130,12 +131,19 @@ def _text(name: str, value: object) -> str | None:
     return value
 
 
-def _place(name: str, value: object) -> StrPath | None:
+def _path_or_url(name: str, value: object) -> StrPath | None:
     if not isinstance(value, str | os.PathLike | None):
         raise TypeError(f"{name} must be text or a Path, not {_kind(value)}.")
     if value is not None and (value == "" or "\0" in os.fspath(value)):
         raise ValueError(f"{name} is empty or holds a NUL character; give a path, or leave it out.")
     return value
+
+
+def _local_path(name: str, value: object) -> StrPath | None:
+    path = _path_or_url(name, value)
+    if path is not None and (refusal := url_refusal(os.fspath(path))):
+        raise ValueError(f"{name}={refusal}.")
+    return path
 
 
 def _items(name: str, value: object, check: Callable[[str, object], Any]) -> tuple[Any, ...]:

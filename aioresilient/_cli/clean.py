@@ -6,6 +6,7 @@ import click
 
 from aioresilient._cli.options import cache_dir_option
 from aioresilient._cli.output import Output, output_options
+from aioresilient._model.paths import url_refusal
 from aioresilient.errors import DiskError
 
 _EXAMPLES = """\b
@@ -30,6 +31,8 @@ def clean(output: Output, /, *, folders: tuple[str, ...], cache_dir: str | None)
 
     named = [*folders, cache_dir] if cache_dir else folders
     for folder in named or [hub_env.cache_dir()]:
+        if refusal := url_refusal(folder):
+            raise click.UsageError(refusal)
         path = os.path.abspath(os.path.expanduser(folder))
         if named and not os.path.exists(path):
             output.warn(f"{path} does not exist; check the name")

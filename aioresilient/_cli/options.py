@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 import click
 
+from aioresilient._model.paths import url_refusal
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -59,10 +61,16 @@ def _not_empty(_context: click.Context, _option: click.Parameter, text: str | No
     return text
 
 
+def _local_path(context: click.Context, option: click.Parameter, text: str | None) -> object:
+    if refusal := url_refusal(text or ""):
+        raise click.BadParameter(refusal)
+    return _not_empty(context, option, text)
+
+
 def _destination(context: click.Context, option: click.Parameter, text: str | None) -> object:
     if text == "-":
         raise click.BadParameter("standard output cannot take ranges; name a file or a folder")
-    return _not_empty(context, option, text)
+    return _local_path(context, option, text)
 
 
 def _offer_paths(_context: click.Context, _option: click.Parameter, typed: str) -> list[Any]:
@@ -91,7 +99,7 @@ def cache_dir_option(command: F) -> F:
         "--cache-dir",
         type=click.Path(file_okay=False, readable=False),
         metavar="DIR",
-        callback=_not_empty,
+        callback=_local_path,
         help="The Hugging Face cache, if not the usual one.",
     )(command)
 
