@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from aioresilient._model.checksums import parse_checksums
+from aioresilient._model.checksums import ChecksumFile, parse_checksums
 from aioresilient.errors import ManifestError
 
 SUM = hashlib.sha256(b"a").hexdigest()
@@ -81,3 +81,69 @@ def test_an_error_names_the_line_and_the_cause(line, complaint):
 def test_a_list_that_cannot_be_fetched_is_refused(text, complaint):
     with pytest.raises(ManifestError, match=complaint):
         parse(text)
+
+
+def signed(text):
+    return (
+        f"{'0' * 64}  before\n-----BEGIN PGP SIGNED MESSAGE-----\nHash: SHA256\n\n{text}\n"
+        f"-----BEGIN PGP SIGNATURE-----\n\niQIzBAEBCAAdFiEE\n=q1Zk\n-----END PGP SIGNATURE-----\n"
+        f"{'0' * 64}  after\n"
+    )
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_of_a_signed_list_only_the_signed_lines_count(newline):
+    text = signed(f"# a: 1 byte\nSHA256 (a) = {SUM}\n- {SUM}  b").replace("\n", newline)
+
+    assert [entry.path for entry in parse(text)] == ["a", "b"]
+
+
+OTHER = hashlib.sha256(b"b").hexdigest()
+GROUPED = " ".join(SUM[start : start + 8] for start in range(0, 64, 8)).upper()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        SUM,
+        f"\ufeff {SUM.upper()} \r\n\r\n",
+        f"sha256:{SUM}",
+        f"{SUM}  -",
+        f"SHA2-256(stdin)= {SUM}",
+        f"{SUM}  /home/ci/dist/app.tar",
+        f"{SUM} *..\\dist\\app.tar\n{OTHER} *..\\dist\\my-app.tar",
+        f"{SUM}  app.tar\n{OTHER}  old/app.tar\n{OTHER}  ../outside\nSigned by the team.",
+        f"app.tar.gz {OTHER}\napp.tar {SUM}",
+        f"| my-app.tar | {OTHER} |\n| app.tar | {SUM} |",
+        f"MD5Sum:\n {MD5} 1 app.tar\nSHA256:\n {SUM} 1 app.tar\n {OTHER} 1 b.tar",
+        f"app.tar: {GROUPED[:35]}\n         {GROUPED[36:]}",
+        f"SHA256 hash of app.tar:\r\n{SUM}\r\nCertUtil: -hashfile command completed successfully.",
+        f"Algorithm  Hash  Path\n---------  ----  ----\nSHA256  {SUM.upper()}  C:\\dist\\app.tar",
+        f"BLAKE2b (app.tar) = {OTHER * 2}\nSHA256 (app.tar) = {SUM}",
+        f"MD5: {MD5}\nSHA256: {SUM}",
+        signed(SUM),
+    ],
+)
+def test_one_files_digest_is_found_in_any_plain_form(text):
+    assert str(ChecksumFile(text.encode(), "SUMS").digest_of("app.tar")) == f"sha256:{SUM}"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        f"{SUM}  other.tar",
+        f"{SUM}  app.tar.gz\n{OTHER}  app.tar/inner",
+        f"{SUM}\n{OTHER}",
+        SUM[:-1],
+        f"BLAKE2b (app.tar) = {SUM * 2}",
+        f'<html><script nonce="{MD5}">app.tar is not here',
+    ],
+)
+def test_no_digest_is_guessed(text):
+    assert ChecksumFile(text.encode(), "SUMS").digest_of("app.tar") is None
+
+
+def test_two_digests_of_one_file_are_refused():
+    with pytest.raises(ManifestError, match="a second, different digest"):
+        ChecksumFile(f"{SUM}  x/a\n{OTHER}  y/a".encode(), "SUMS").digest_of("a")
