@@ -91,7 +91,7 @@ def _are_spans(ranges: list[Any], size: int | None) -> bool:
                 reached = end
             case _:
                 return False
-    return size is None or reached <= size < 1 << 63
+    return reached <= (reached if size is None else size) < 1 << 63
 
 
 def _fields(line: bytes) -> object:

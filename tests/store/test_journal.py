@@ -114,3 +114,11 @@ def test_a_journal_without_a_header_is_new_until_it_has_data(tmp_path):
     assert inspect(f"{tmp_path}/key.0").owner is OwnerState.NEW
     (tmp_path / "key.0.data").touch()
     assert inspect(f"{tmp_path}/key.0").owner is OwnerState.QUIET
+
+
+def test_a_range_past_the_largest_offset_is_not_believed_when_the_size_is_unknown():
+    header = Header(identity="a", host="h", pid=1, kernel="k", locked=True)
+    sound, impossible = Checkpoint(ranges=((0, 1),)), Checkpoint(ranges=((0, 1 << 63),))
+    lines = header_line(header) + checkpoint_line(sound) + checkpoint_line(impossible)
+
+    assert parse_journal(lines) == (header, sound)
