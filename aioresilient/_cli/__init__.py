@@ -1,7 +1,7 @@
-"""The `aioresilient` command: a thin face on the engine.
+"""The `aioresilient` command, which parses options, calls the engine and prints the result.
 
 Start-up and exit are a real share of a short download, so each command imports what it needs when
-it runs, and the process leaves without tearing the interpreter down.
+it runs, and the process exits without tearing the interpreter down.
 """
 
 import gc
@@ -11,13 +11,13 @@ import sys
 from aioresilient._cli import signals
 from aioresilient._platform import require_posix
 
-_YOUNG_OBJECTS = 50_000
+_GC_THRESHOLD = 50_000
 """Allocations between collections. With the default of 700, imports alone cause dozens."""
 
 
 def main() -> None:
     """Run the command line, and end the process."""
-    gc.set_threshold(_YOUNG_OBJECTS)
+    gc.set_threshold(_GC_THRESHOLD)
     try:
         require_posix()
     except ImportError as error:

@@ -79,8 +79,8 @@ def run_command(arguments: list[str]) -> int:
     except tuple(_STATUSES) as error:
         status = next(code for kind, code in _STATUSES.items() if isinstance(error, kind))
         return output.failure(type(error).__name__, str(error), status)
-    except SystemExit as leaving:  # click's way out after a completion.
-        return int(leaving.code or 0)
+    except SystemExit as finished:  # click exits this way after a tab completion.
+        return int(finished.code or 0)
     return int(status or 0)
 
 

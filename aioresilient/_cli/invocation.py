@@ -1,4 +1,4 @@
-"""From what was typed to an engine and a request for it."""
+"""From the parsed command line to an engine and a request."""
 
 import re
 import time
@@ -59,13 +59,13 @@ class Invocation:
 
 
 def prepare(options: Options, output: Output) -> Invocation:
-    invocation = _with_further_words(_for_first_word(options, output), options)
+    invocation = _with_other_arguments(_for_first_argument(options, output), options)
     for warning in option_warnings(invocation.request.sources, endpoint()):
         output.warn(warning)
     return invocation
 
 
-def _for_first_word(options: Options, output: Output) -> Invocation:
+def _for_first_argument(options: Options, output: Output) -> Invocation:
     try:
         settings = make_settings(
             token=options.token, connections=options.connections, max_rate=options.max_rate
@@ -92,23 +92,23 @@ def _for_first_word(options: Options, output: Output) -> Invocation:
     return Invocation(Engine(settings), request, output)
 
 
-def _with_further_words(invocation: Invocation, options: Options) -> Invocation:
-    """The words after the first are either files of that repository, or more sources."""
+def _with_other_arguments(invocation: Invocation, options: Options) -> Invocation:
+    """The arguments after the first are either files of that repository, or more sources."""
     if len(options.words) < 2:
         return invocation
     names = _file_names(options.words[1:], invocation)
     if not names:
         return invocation.amended(sources=_sources(options, options.words), side_by_side=True)
     _check_not_excluded(names)
-    alone = len(names) == 1 and not options.include and not re.search(r"[*?]|/$", names[0])
+    only_file = len(names) == 1 and not options.include and not re.search(r"[*?]|/$", names[0])
     invocation = invocation.amended(include=(*names, *options.include))
-    return replace(invocation, file=names[0] if alone else None)
+    return replace(invocation, file=names[0] if only_file else None)
 
 
 def _check_not_excluded(names: tuple[str, ...]) -> None:
     """huggingface-cli took several patterns after one --exclude. Here they would be fetched."""
-    typed = click.get_current_context().meta[ARGUMENTS]
-    for flag, word in zip(typed, typed[2:], strict=False):
+    arguments = click.get_current_context().meta[ARGUMENTS]
+    for flag, word in zip(arguments, arguments[2:], strict=False):
         if flag == "--exclude" and word in names:
             raise click.UsageError(
                 f"it is unclear whether {quoted(word)} is wanted; "
@@ -123,10 +123,10 @@ def _sources(options: Options, words: tuple[str, ...]) -> tuple[SourceLike, ...]
         return read_manifests(options.manifests)
     if not words:
         raise click.UsageError("no source is given; name a repository (org/name), URL or folder")
-    return tuple(_of_type(word, options) for word in words)
+    return tuple(_with_repo_type(word, options) for word in words)
 
 
-def _of_type(word: str, options: Options) -> str:
+def _with_repo_type(word: str, options: Options) -> str:
     """Apply --repo-type to a source that does not say its own."""
     if options.repo_type is None:
         return word
@@ -153,8 +153,8 @@ def _file_names(words: tuple[str, ...], invocation: Invocation) -> tuple[str, ..
     whole = invocation.amended(include=(), exclude=(), weights=None, sha256=None)
     [resolved] = whole.run(invocation.engine.resolve)
     files = resolved.manifest.files
-    tops = {entry.path.partition("/")[0] for entry in files}
-    names = [word for word in words if _is_file_name(word, tops)]
+    top_level = {entry.path.partition("/")[0] for entry in files}
+    names = [word for word in words if _is_file_name(word, top_level)]
     if not names:
         return ()
     if len(names) < len(words):
@@ -169,7 +169,7 @@ def _file_names(words: tuple[str, ...], invocation: Invocation) -> tuple[str, ..
     return words
 
 
-def _is_file_name(word: str, tops: set[str]) -> bool:
-    if word.partition("/")[0] in tops:
+def _is_file_name(word: str, top_level: set[str]) -> bool:
+    if word.partition("/")[0] in top_level:
         return True
     return not (_SOURCE.fullmatch(word) or _SOURCE_OR_FILE.fullmatch(word))

@@ -14,7 +14,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """What was typed. A command lacks some of these, which then keep their defaults."""
+    """The parsed options. A command lacks some of these, which then keep their defaults."""
 
     words: tuple[str, ...]
     repo_type: str | None
@@ -51,7 +51,7 @@ def _rate(_context: click.Context, _option: click.Parameter, text: str | None) -
         return parse_rate(text)
     except ValueError:
         raise click.BadParameter(
-            f"{text!r} will not do; give bytes a second, such as 50M"
+            f"{text!r} is not a rate; give bytes a second, such as 50M"
         ) from None
 
 
@@ -73,19 +73,19 @@ def _destination(context: click.Context, option: click.Parameter, text: str | No
     return _local_path(context, option, text)
 
 
-def _offer_paths(_context: click.Context, _option: click.Parameter, typed: str) -> list[Any]:
+def _complete_paths(_context: click.Context, _option: click.Parameter, prefix: str) -> list[Any]:
     from click.shell_completion import CompletionItem
 
-    return [CompletionItem(typed, type="file")] if typed.startswith((".", "/", "~")) else []
+    return [CompletionItem(prefix, type="file")] if prefix.startswith((".", "/", "~")) else []
 
 
-def _offer_formats(_context: click.Context, _option: click.Parameter, typed: str) -> list[str]:
+def _complete_formats(_context: click.Context, _option: click.Parameter, prefix: str) -> list[str]:
     from aioresilient._model.weights import WEIGHT_FORMATS
 
-    return [name for name in WEIGHT_FORMATS if name.startswith(typed)]
+    return [name for name in WEIGHT_FORMATS if name.startswith(prefix)]
 
 
-def _together(*decorators: Callable[[F], F]) -> Callable[[F], F]:
+def _combine(*decorators: Callable[[F], F]) -> Callable[[F], F]:
     def decorate(command: F) -> F:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -105,9 +105,9 @@ def cache_dir_option(command: F) -> F:
 
 
 def source_options(command: F) -> F:
-    """Which files are meant, and how to reach them."""
-    options: Callable[[F], F] = _together(
-        click.argument("words", nargs=-1, metavar="SOURCE...", shell_complete=_offer_paths),
+    """The options that choose the files, and say how to reach them."""
+    options: Callable[[F], F] = _combine(
+        click.argument("words", nargs=-1, metavar="SOURCE...", shell_complete=_complete_paths),
         click.option("--revision", metavar="REV", help="A branch, tag or commit.  [default: main]"),
         click.option(
             "--repo-type",
@@ -125,7 +125,7 @@ def source_options(command: F) -> F:
         click.option(
             "--weights",
             metavar="FORMAT",
-            shell_complete=_offer_formats,
+            shell_complete=_complete_formats,
             help="Weights in one format only: safetensors, pytorch, gguf, onnx...",
         ),
         click.option(
@@ -151,8 +151,8 @@ def source_options(command: F) -> F:
             "mirrors",
             multiple=True,
             metavar="URL",
-            shell_complete=_offer_paths,
-            help="Another place with the same files. Repeatable.",
+            shell_complete=_complete_paths,
+            help="Another URL or folder with the same files. Repeatable.",
         ),
         click.option("--token", metavar="TOKEN", help="For the Hub, instead of HF_TOKEN."),
         cache_dir_option,
@@ -179,7 +179,7 @@ def destination_option(command: F) -> F:
 
 
 def pace_options(command: F) -> F:
-    options: Callable[[F], F] = _together(
+    options: Callable[[F], F] = _combine(
         click.option(
             "--connections",
             "--max-workers",

@@ -48,11 +48,11 @@ class Output:
     def path(self, path: os.PathLike[str]) -> None:
         if self.json or sys.stdout is None or sys.stdout.isatty():
             self.result(os.fspath(path), "result", path=os.fspath(path))
-        else:  # A script needs the very bytes.
+        else:  # A script needs the exact bytes.
             self.write(os.fsencode(path) + b"\n")
 
     def summary(self, text: str, **fields: object) -> None:
-        """A closing remark. It is no part of the result."""
+        """A closing line on standard error, which is not part of the result."""
         if self.json:
             self.event("summary", **fields)
         elif not self.quiet:

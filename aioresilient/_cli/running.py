@@ -17,7 +17,7 @@ from aioresilient._tasks.loop import LoopTask
 
 T = TypeVar("T")
 
-_TICK = 0.1
+_REFRESH_INTERVAL = 0.1
 _JSON_INTERVAL = 0.5
 _TRUE = ("1", "ON", "YES", "TRUE")
 
@@ -31,13 +31,13 @@ def run(
 ) -> T:
     """The result of `job`. With `summary`, a success ends with a line of totals."""
     tracker = tracker or ProgressTracker()
-    with _warnings() as warnings, _view(output, summary) as view:
+    with _capture_warnings() as warnings, _open_view(output, summary) as view:
         work = LoopTask(lambda: job(tracker))
 
         def watch() -> None:
             ended = False
             while not ended:
-                ended = work.block(_TICK)
+                ended = work.block(_REFRESH_INTERVAL)
                 while warnings:
                     output.warn(warnings.popleft(), view.warn)
                 view(tracker.snapshot())
@@ -51,9 +51,9 @@ class _View(Protocol):
 
 
 @contextlib.contextmanager
-def _view(output: Output, summary: bool) -> Iterator[_View]:
+def _open_view(output: Output, summary: bool) -> Iterator[_View]:
     if output.json:
-        events = _Events(output)
+        events = _JsonView(output)
         yield events
         events.flush()
     else:
@@ -64,7 +64,7 @@ def _view(output: Output, summary: bool) -> Iterator[_View]:
             yield display
 
 
-class _Events:
+class _JsonView:
     """Progress and warnings for --json."""
 
     def __init__(self, output: Output) -> None:
@@ -86,7 +86,7 @@ class _Events:
         self._output.warn(message)
 
 
-class _Inbox(logging.Handler):
+class _WarningQueue(logging.Handler):
     """Keeps messages for the main thread, so that the I/O loop never waits for a terminal."""
 
     def __init__(self) -> None:
@@ -98,10 +98,10 @@ class _Inbox(logging.Handler):
 
 
 @contextlib.contextmanager
-def _warnings() -> Iterator[collections.deque[str]]:
-    logger, inbox = logging.getLogger("aioresilient"), _Inbox()
-    logger.addHandler(inbox)
+def _capture_warnings() -> Iterator[collections.deque[str]]:
+    logger, handler = logging.getLogger("aioresilient"), _WarningQueue()
+    logger.addHandler(handler)
     try:
-        yield inbox.messages
+        yield handler.messages
     finally:
-        logger.removeHandler(inbox)
+        logger.removeHandler(handler)

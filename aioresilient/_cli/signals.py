@@ -1,12 +1,12 @@
-"""Ctrl-C and SIGTERM: unwind, so that journals are saved, but leave within a second regardless."""
+"""Ctrl-C and SIGTERM: unwind, so that journals are saved, but exit within a second regardless."""
 
 import os
 import signal
 import threading
 import time
 
-_GRACE = 1.0
-_STOPPING = (signal.SIGINT, signal.SIGTERM)
+_GRACE_SECONDS = 1.0
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class Stopped(BaseException):
@@ -17,24 +17,26 @@ class Stopped(BaseException):
 
 
 def install() -> None:
-    heard, tell = os.pipe()
-    os.set_blocking(tell, False)
-    signal.set_wakeup_fd(tell, warn_on_full_buffer=False)
-    threading.Thread(target=_enforce, args=(heard,), name="signals", daemon=True).start()
-    for number in _STOPPING:
+    read_end, write_end = os.pipe()
+    os.set_blocking(write_end, False)
+    signal.set_wakeup_fd(write_end, warn_on_full_buffer=False)
+    threading.Thread(
+        target=_exit_after_grace, args=(read_end,), name="signals", daemon=True
+    ).start()
+    for number in _STOP_SIGNALS:
         signal.signal(number, _stop)
 
 
 def _stop(number: int, _frame: object) -> None:
     # A launcher often forwards a signal that its whole process group got, so it arrives twice.
-    for other in _STOPPING:
+    for other in _STOP_SIGNALS:
         signal.signal(other, lambda *_: None)
     raise Stopped(number)
 
 
-def _enforce(heard: int) -> None:
+def _exit_after_grace(read_end: int) -> None:
     """The clean-up may hang, and a main thread that is in a system call may never run `_stop`."""
-    while (number := os.read(heard, 1)[0]) not in _STOPPING:
+    while (number := os.read(read_end, 1)[0]) not in _STOP_SIGNALS:
         pass
-    time.sleep(_GRACE)
+    time.sleep(_GRACE_SECONDS)
     os._exit(Stopped(number).status)

@@ -9,9 +9,9 @@ from aioresilient.errors import ManifestError
 
 HEX_DIGITS = {"sha256": 64, "sha512": 128, "sha1": 40, "md5": 32, "git-sha1": 40, "git-sha256": 64}
 _HEX = re.compile(r"[0-9a-f]+")
-_KEEPS_THE_GIL = 2047
-"""hashlib lets go of it for any more bytes."""
-_SHORT = 64 * 1024
+_MAX_BYTES_WITH_GIL = 2047
+"""hashlib releases the GIL for a longer update."""
+_SHORT_HASH_BYTES = 64 * 1024
 
 
 class Hasher(Protocol):
@@ -55,7 +55,7 @@ class Digest:
         """The hex value of `data` by this algorithm."""
         hasher, view = self.hasher(len(data)), memoryview(data)
         # Getting the GIL back from a busy thread takes longer than a short hash does.
-        step = _KEEPS_THE_GIL if len(data) <= _SHORT else len(data)
+        step = _MAX_BYTES_WITH_GIL if len(data) <= _SHORT_HASH_BYTES else len(data)
         for start in range(0, len(data), step):
             hasher.update(view[start : start + step])
         return hasher.hexdigest()

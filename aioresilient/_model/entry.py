@@ -14,11 +14,11 @@ class Entry:
     path: str
     """Relative to the destination, with `/` between the parts."""
     urls: tuple[str, ...]
-    """Places that hold it: `http(s)://`, `s3://`, `gs://` or `az://` URLs, or local paths."""
+    """Its mirrors, in order: `http(s)://`, `s3://`, `gs://` or `az://` URLs, or local paths."""
     size: int | None = None
     digest: Digest | None = None
     version: str | None = None
-    """The validator, such as an ETag, that the first place gave when it was listed."""
+    """The validator, such as an ETag, that the first URL gave when it was listed."""
     optional: bool = False
     """Its absence is a warning, not an error."""
     split: bool = True

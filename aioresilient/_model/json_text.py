@@ -38,7 +38,7 @@ def parse_json(
 
 
 def _reason(error: json.JSONDecodeError) -> str:
-    """The parser says what it expected, which hides the two slips that people make most."""
+    """The parser says what it expected, which hides the two most common mistakes."""
     before, found = error.doc[: error.pos].rstrip(), error.doc[error.pos : error.pos + 2]
     if found.startswith(("//", "/*", "#")):
         return "JSON has no comments; remove it"

@@ -57,7 +57,7 @@ class RepoLocation:
         check_path(self.revision, "the revision")
         if self.path:
             check_path(self.path)
-        object.__setattr__(self, "revision", _normal_revision(self.revision))
+        object.__setattr__(self, "revision", _normalize_revision(self.revision))
 
     @property
     def folder(self) -> str:
@@ -82,8 +82,8 @@ class RepoLocation:
         return _COMMIT.fullmatch(self.revision) is not None
 
     def __str__(self) -> str:
-        own_ref = re.fullmatch(r"refs/(pr|convert)/[\w.-]+", self.revision)
-        revision = self.revision if own_ref else quote(self.revision, safe="")
+        is_hub_ref = re.fullmatch(r"refs/(pr|convert)/[\w.-]+", self.revision)
+        revision = self.revision if is_hub_ref else quote(self.revision, safe="")
         return f"hf://{self.url_path}@{revision}/{self.path}".removesuffix("/")
 
 
@@ -111,7 +111,7 @@ class HubMirror:
 
     @property
     def base(self) -> str:
-        """For a source that is not on the Hub, it is a plain base."""
+        """For a source that is not on the Hub, it is a base URL."""
         return self.endpoint
 
 
@@ -141,24 +141,24 @@ def parse_source(
         text = f"https://{text}"
     scheme = scheme_of(text)
     if scheme in ("", "hf"):
-        return _hub_name(text[len("hf://") :] if scheme else text, revision)
+        return _parse_repo_name(text[len("hf://") :] if scheme else text, revision)
     if scheme == "file":
         return _local(_file_path(text))
     url = _checked_url(text)
     if scheme in BUCKET_SCHEMES:
         return BucketLocation(url)
-    return _hub_page(url, revision, endpoint) or HttpLocation(url)
+    return _parse_hub_url(url, revision, endpoint) or HttpLocation(url)
 
 
-def parse_mirror(text: str | os.PathLike[str]) -> HubMirror | BaseMirror:
+def parse_mirror(mirror: str | os.PathLike[str]) -> HubMirror | BaseMirror:
     """A bare `http(s)` origin, or any `hf+http(s)` URL, is a Hub. Anything else is a base."""
-    place = text.strip() if isinstance(text, str) else os.fspath(text)
-    scheme = scheme_of(place)
+    text = mirror.strip() if isinstance(mirror, str) else os.fspath(mirror)
+    scheme = scheme_of(text)
     if scheme in ("hf+http", "hf+https"):
-        return HubMirror(_checked_url(place[len("hf+") :]).rstrip("/"))
+        return HubMirror(_checked_url(text[len("hf+") :]).rstrip("/"))
     if scheme in ("", "file"):
-        return BaseMirror(_local(_file_path(place) if scheme else place).path)
-    url = _checked_url(place)
+        return BaseMirror(_local(_file_path(text) if scheme else text).path)
+    url = _checked_url(text)
     if re.fullmatch(r"https?://[^/?#]+/*", url):
         return HubMirror(url.rstrip("/"))
     return BaseMirror(url)
@@ -169,7 +169,7 @@ def locked_to(text: str | None) -> RepoLocation | None:
     if text is None or scheme_of(text) != "hf":
         return None
     try:
-        source = _hub_name(text[len("hf://") :], None)
+        source = _parse_repo_name(text[len("hf://") :], None)
     except ManifestError:
         return None
     return source if source.pinned else None
@@ -199,7 +199,7 @@ def _file_path(url: str) -> str:
     return "/" + unquote(path, errors="surrogateescape")
 
 
-def _normal_revision(revision: str) -> str:
+def _normalize_revision(revision: str) -> str:
     return revision.lower() if _COMMIT.fullmatch(revision.lower()) else revision
 
 
@@ -208,7 +208,7 @@ def _split_kind(text: str) -> tuple[Kind, str]:
     return (_KINDS[first], rest) if first in _KINDS and rest else ("model", text)
 
 
-def _hub_name(text: str, revision: str | None) -> RepoLocation:
+def _parse_repo_name(text: str, revision: str | None) -> RepoLocation:
     """Parse `[datasets/]org/name[@revision][/path]`."""
     if text.startswith("buckets/"):
         raise ManifestError(
@@ -218,15 +218,15 @@ def _hub_name(text: str, revision: str | None) -> RepoLocation:
     kind, rest = _split_kind(text.rstrip("/"))
     repo, at, tail = rest.partition("@")
     if at and repo.count("/") < 2:
-        return _at_revision(kind, repo, tail, revision)
+        return _parse_revision_and_path(kind, repo, tail, revision)
     parts = rest.split("/", 2)
     path = parts[2] if len(parts) > 2 else ""
     return RepoLocation(kind, "/".join(parts[:2]), "main" if revision is None else revision, path)
 
 
-def _hub_page(url: str, revision: str | None, endpoint: str) -> RepoLocation | None:
+def _parse_hub_url(url: str, revision: str | None, endpoint: str) -> RepoLocation | None:
     """Parse the URL of a repository's page or file. None if it is some other URL."""
-    rest = _below_hub(url, endpoint)
+    rest = _path_on_hub(url, endpoint)
     if not rest or rest.partition("/")[0] in _NOT_OWNERS:
         return None
     kind, rest = _split_kind(rest)
@@ -236,7 +236,7 @@ def _hub_page(url: str, revision: str | None, endpoint: str) -> RepoLocation | N
         if not all(map(_REPO_PART.fullmatch, parts[:length])):
             continue
         if len(view) > 1 and view[0] in _VIEWS:
-            return _at_revision(kind, repo, "/".join(view[1:]), revision, escaped=True)
+            return _parse_revision_and_path(kind, repo, "/".join(view[1:]), revision, escaped=True)
         # Another endpoint may serve plain files too, which have an extension.
         if not view and (_is_public_hub(url) or not _looks_like_file(repo)):
             return RepoLocation(kind, repo, "main" if revision is None else revision)
@@ -256,7 +256,7 @@ def _is_public_hub(url: str) -> bool:
     return origin_of(url).partition("://")[2] in _HUB_HOSTS
 
 
-def _below_hub(url: str, endpoint: str) -> str | None:
+def _path_on_hub(url: str, endpoint: str) -> str | None:
     path = urlsplit(redact(url)).path
     if origin_of(url) == origin_of(endpoint):
         prefix = urlsplit(redact(endpoint)).path.rstrip("/") + "/"
@@ -265,10 +265,10 @@ def _below_hub(url: str, endpoint: str) -> str | None:
     return path.strip("/") if _is_public_hub(url) else None
 
 
-def _at_revision(
+def _parse_revision_and_path(
     kind: Kind, repo: str, tail: str, given: str | None, *, escaped: bool = False
 ) -> RepoLocation:
-    """Parse `revision[/path]`, which must agree with a revision that is `given` apart."""
+    """Parse `revision[/path]`, which must agree with a revision that is `given` as an option."""
     if given and f"{tail}/".startswith(f"{given}/"):  # It tells where a branch like `a/b` ends.
         named, path = given, tail[len(given) + 1 :]
     else:
@@ -276,7 +276,7 @@ def _at_revision(
         assert match is not None
         named, path = unquote(match[1]), match[2]
     source = RepoLocation(kind, repo, named, unquote(path) if escaped else path)
-    if given is not None and _normal_revision(given) != source.revision:
+    if given is not None and _normalize_revision(given) != source.revision:
         raise ManifestError(
             f"two revisions are given for {repo}, {quoted(named)} and {quoted(given)}; keep one"
         )

@@ -15,7 +15,7 @@ _ROWS_SHOWN = 25
 
 @dataclass(frozen=True, init=False, repr=False)
 class Manifest:
-    """Files to fetch: their paths, the places to read them and, if known, sizes and digests.
+    """Files to fetch: their paths, the URLs to read them from and, if known, sizes and digests.
 
     `Client.resolve` makes one from a source, and `from_json` reads one that was saved or written
     by hand. It is checked when it is made, so a manifest that exists is safe to download.
@@ -97,15 +97,15 @@ def _check_entries(entries: tuple[Entry, ...]) -> None:
     if not all(isinstance(entry, Entry) for entry in entries):
         raise TypeError("Manifest takes the files of other manifests; use Manifest.from_json")
     check_paths(entry.path for entry in entries)
-    passed: set[str] = set()
+    checked_folders: set[str] = set()
     for entry in entries:
         try:
-            _check_entry(entry, passed)
+            _check_entry(entry, checked_folders)
         except ManifestError as error:
             raise ManifestError(f"the file {quoted(entry.path)} is refused: {error}") from None
 
 
-def _check_entry(entry: Entry, passed: set[str]) -> None:
+def _check_entry(entry: Entry, checked_folders: set[str]) -> None:
     if entry.size is None:
         if entry.digest is not None and entry.digest.needs_size:
             raise ManifestError(f"a {entry.digest.algorithm} digest needs a size beside it")
@@ -113,10 +113,10 @@ def _check_entry(entry: Entry, passed: set[str]) -> None:
         raise ManifestError("its size must be a whole number of bytes, from 0 to 2**63 - 1")
     if not entry.urls or not isinstance(entry.urls, tuple):
         raise ManifestError("it needs at least one URL or path to be read from")
-    for place in entry.urls:
-        # Most files share a folder, and so a scheme and a host, with one that has passed.
-        folder, _, name = place.rpartition("/")
-        if folder not in passed or not name.isprintable():
-            check_place(place)
+    for url in entry.urls:
+        # Most files share a folder, and so a scheme and a host, with one that was checked.
+        folder, _, name = url.rpartition("/")
+        if folder not in checked_folders or not name.isprintable():
+            check_place(url)
             if folder[-1:] not in ("", "/"):
-                passed.add(folder)
+                checked_folders.add(folder)

@@ -42,7 +42,7 @@ def read_manifest(data: bytes | str) -> tuple[list[Entry], str | None, str | Non
         _check_version(top)
         _check_fields(top, _TOP_FIELDS)
         name, source = _get(top, "name", str), _get(top, "source", str)
-        bases, items = _places(top, "base"), _get(top, "files", list)
+        bases, items = _urls(top, "base"), _get(top, "files", list)
         if items is None:
             raise ManifestError('a "files" list is needed')
         if len(items) > MAX_FILES:
@@ -77,7 +77,7 @@ def _entry(fields: object, bases: tuple[str, ...]) -> Entry:
     if not isinstance(fields, dict):
         raise ManifestError('an object is needed, such as {"path": "...", "url": "..."}')
     _check_fields(fields, _FILE_FIELDS)
-    urls = _places(fields, "url") + _places(fields, "urls")
+    urls = _urls(fields, "url") + _urls(fields, "urls")
     path = _get(fields, "path", str)
     if path is None:
         hint = f', such as "{printable(file_name(urls[0]))}"' if urls else ""
@@ -109,24 +109,24 @@ def _get(fields: Fields, key: str, kind: type[T]) -> T | None:
     raise ManifestError(f'"{key}" must be {_EXPECTED[kind]}')
 
 
-def _places(fields: Fields, key: str) -> tuple[str, ...]:
+def _urls(fields: Fields, key: str) -> tuple[str, ...]:
     value = fields.get(key)
     if value is None:
         return ()
-    places: list[Any] = value if isinstance(value, list) else [value]
-    if not all(isinstance(place, str) and place.strip() for place in places):
+    urls: list[Any] = value if isinstance(value, list) else [value]
+    if not all(isinstance(text, str) and text.strip() for text in urls):
         raise ManifestError(f'"{key}" must be a URL or a path in quotes, or a list of them')
-    return tuple(map(_tidy_place, places))
+    return tuple(map(_normalize_url, urls))
 
 
-def _tidy_place(place: str) -> str:
+def _normalize_url(text: str) -> str:
     """Drop space around a pasted URL, but not after a key or a path, whose name may end in one."""
-    if place.startswith("https://"):
-        return place.rstrip()
-    scheme = scheme_of(place.lstrip())
+    if text.startswith("https://"):
+        return text.rstrip()
+    scheme = scheme_of(text.lstrip())
     if not scheme:
-        return place
-    url = scheme + place.lstrip()[len(scheme) :]
+        return text
+    url = scheme + text.lstrip()[len(scheme) :]
     if scheme == "file":
         return parse_mirror(url).base
     return url.rstrip() if scheme.startswith("http") else url
@@ -167,7 +167,7 @@ def _warn_of_lost_queries(files: Sequence[Entry]) -> None:
 
 
 def _bases(entry: Entry) -> tuple[str, ...]:
-    """The folders that hold `entry` under its own path, if all of its places are such."""
+    """The folders that hold `entry` under its own path, if all its URLs end in that path."""
     urls = [without_secrets(url) for url in entry.urls]
     bases = tuple(url.rsplit("/", entry.path.count("/") + 1)[0] for url in urls)
     return bases if all(bases) and urls == [join(base, entry.path) for base in bases] else ()

@@ -18,14 +18,14 @@ _URL_START = re.compile(r"\s*((?:\w+::)*[A-Za-z][A-Za-z0-9+.-]+):/")
 
 
 def printable(text: str) -> str:
-    """`text` with escapes for the characters that would steer a terminal or break a line."""
+    """`text` with escapes for the characters that would control a terminal or break a line."""
     if text.isprintable():
         return text
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def quoted(text: str, limit: int = 200) -> str:
-    """Somebody else's text for a message: printable, in quotes, and of bounded length."""
+    """Untrusted text for a message: printable, in quotes, and of bounded length."""
     return f"'{printable(text[:limit])}{'...' if len(text) > limit else ''}'"
 
 
@@ -52,8 +52,8 @@ def check_paths(paths: Iterable[str]) -> None:
         if len(files) > MAX_FILES:
             raise ManifestError(f"more than {MAX_FILES:,} files are listed; choose a sub-folder")
         folder, slash, name = path.rpartition("/")
-        # A short path in a folder that has passed needs only its last part checked.
-        if (slash and folder not in folders) or len(path) > _SHORT or _name_fault(name):
+        # A short path in a folder that was checked needs only its last part checked.
+        if (slash and folder not in folders) or len(path) > _SHORT or _name_problem(name):
             check_path(path)
         while folder and folder not in folders:
             folders.add(folder)
@@ -65,9 +65,9 @@ def check_paths(paths: Iterable[str]) -> None:
 
 
 def check_path(path: str, what: str = "the path") -> None:
-    """Refuse a path that is not a plain way down from a folder."""
-    if fault := path_fault(path):
-        raise ManifestError(f"{what} {quoted(path)} cannot be used: {fault}")
+    """Refuse a path that does not name something inside a folder."""
+    if problem := path_fault(path):
+        raise ManifestError(f"{what} {quoted(path)} cannot be used: {problem}")
 
 
 def path_fault(path: str) -> str | None:
@@ -81,10 +81,10 @@ def path_fault(path: str) -> str | None:
     parts = path.split("/")
     if len(parts) > MAX_PATH_DEPTH:
         return f"it is more than {MAX_PATH_DEPTH} levels deep"
-    return next(filter(None, map(_name_fault, parts)), None)
+    return next(filter(None, map(_name_problem, parts)), None)
 
 
-def _name_fault(name: str) -> str | None:
+def _name_problem(name: str) -> str | None:
     if not name:
         return "it has a doubled or trailing '/'"
     if name[0] == ".":

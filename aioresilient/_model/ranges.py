@@ -18,16 +18,16 @@ class RangeSet:
             self.add(start, end)
 
     def add(self, start: int, end: int) -> None:
-        self._paint(start, end, inside=True)
+        self._set(start, end, inside=True)
 
     def remove(self, start: int, end: int) -> None:
-        self._paint(start, end, inside=False)
+        self._set(start, end, inside=False)
 
-    def _paint(self, start: int, end: int, *, inside: bool) -> None:
+    def _set(self, start: int, end: int, *, inside: bool) -> None:
         if start >= end:
             return
         left, right = bisect_left(self._edges, start), bisect_right(self._edges, end)
-        # An edge is needed only where the positions next to the span are of the other kind.
+        # An edge is needed only where the positions next to the range are not in the same state.
         self._edges[left:right] = [
             edge for edge, index in ((start, left), (end, right)) if index % 2 != inside
         ]

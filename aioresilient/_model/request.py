@@ -22,12 +22,12 @@ def _current_folder() -> str:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Request:
-    """The public options, gathered. It is made on the caller's thread."""
+    """The sources and options of one call. It is made on the caller's thread."""
 
     sources: tuple[SourceLike, ...]
     to: StrPath | None = None
     side_by_side: bool = False
-    """Each source lands in `to` under its own name, as when there are several."""
+    """Each source goes into `to` under its own name, as when there are several."""
     one_file: bool = False
     """The source must be one file, and `to` names it unless it is a folder, even on the Hub."""
     revision: str | None = None
@@ -48,16 +48,16 @@ class Request:
     """Remove the files that another version of the source left in the folder."""
     timeout: float | None = None
     distrust: bool = False
-    """Hash the files that are there already, instead of believing names and records."""
+    """Hash the files that are there already, instead of trusting names and records."""
     lock_beside: bool = False
     """Lock `<file>.lock`, as other programs that fill the same folder do, and never delete it."""
     cwd: str = field(default_factory=_current_folder)
-    """What relative paths start from, whatever the caller does with its own meanwhile."""
+    """What relative paths start from, even if the caller changes folder meanwhile."""
 
     def absolute(self, path: StrPath) -> str:
         if refusal := url_refusal(os.fspath(path)):
             raise ManifestError(refusal)
-        place = os.path.join(self.cwd, os.path.expanduser(path))
-        if not os.path.isabs(place):
+        joined = os.path.join(self.cwd, os.path.expanduser(path))
+        if not os.path.isabs(joined):
             raise DiskError("the current folder no longer exists; change folder, or use full paths")
-        return os.path.normpath(place)
+        return os.path.normpath(joined)

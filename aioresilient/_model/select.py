@@ -30,24 +30,24 @@ def select(
     Patterns are matched against whole paths, also when `path` names a folder. One that matches no
     file is logged as a warning.
     """
-    chosen = _below(entries, path.strip("/"), what) if path.strip("/") else entries
+    chosen = _under_path(entries, path.strip("/"), what) if path.strip("/") else entries
     if include or exclude:
-        chosen = _matching(chosen, _listed(include), _listed(exclude), what)
+        chosen = _matching(chosen, _as_list(include), _as_list(exclude), what)
     if weights is not None:
         chosen = keep_format(chosen, weights, what)
     return tuple(chosen)
 
 
-def _listed(patterns: Sequence[str]) -> Sequence[str]:
+def _as_list(patterns: Sequence[str]) -> Sequence[str]:
     return [patterns] if patterns and isinstance(patterns, str) else patterns
 
 
-def _below(entries: Sequence[Entry], path: str, what: str) -> list[Entry]:
+def _under_path(entries: Sequence[Entry], path: str, what: str) -> list[Entry]:
     prefix = f"{path}/"
     chosen = [entry for entry in entries if entry.path == path or entry.path.startswith(prefix)]
     if not chosen:
         raise NotFoundError(
-            f"{what} has no file or folder {quoted(path)}; {_contents(entries, near=path)}"
+            f"{what} has no file or folder {quoted(path)}; {_describe_folder(entries, near=path)}"
         )
     return chosen
 
@@ -59,14 +59,14 @@ def _matching(
     wanted, unwanted = matcher(include, paths), matcher(exclude, paths)
     included = [entry for entry in entries if wanted(entry.path)] if include else entries
     if not included:
-        patterns = _some([quoted(pattern) for pattern in include])
-        raise NotFoundError(f"no file of {what} matches {patterns}; {_contents(entries)}")
+        patterns = _joined([quoted(pattern) for pattern in include])
+        raise NotFoundError(f"no file of {what} matches {patterns}; {_describe_folder(entries)}")
     chosen = [entry for entry in included if not unwanted(entry.path)]
     if not chosen:
-        patterns = _some([quoted(pattern) for pattern in exclude])
+        patterns = _joined([quoted(pattern) for pattern in exclude])
         raise NotFoundError(
             f"excluding {patterns} leaves no file of {what}; "
-            f"without that there would be {_some([quoted(entry.path) for entry in included])}"
+            f"without that there would be {_joined([quoted(entry.path) for entry in included])}"
         )
     _warn_of_unmatched("include", include, paths, what)
     _warn_of_unmatched("exclude", exclude, paths, what)
@@ -80,7 +80,9 @@ def _warn_of_unmatched(option: str, patterns: Sequence[str], paths: set[str], wh
     for pattern in patterns:
         if not matches(pattern):
             meant = filter(matches, (f"{pattern}/", f"*/{pattern}", pattern.lstrip("./")))
-            advice = next((f"did you mean {quoted(other)}?" for other in meant), "check it")
+            advice = next(
+                (f"did you mean {quoted(other)}?" for other in meant if pattern), "check it"
+            )
             _logger.warning(
                 "the %s pattern %s matches no file of %s; %s", option, quoted(pattern), what, advice
             )
@@ -103,7 +105,7 @@ def matcher(patterns: Sequence[str], paths: set[str]) -> Callable[[str], bool]:
     return matches
 
 
-def _contents(entries: Sequence[Entry], near: str = "") -> str:
+def _describe_folder(entries: Sequence[Entry], near: str = "") -> str:
     """Say what is in the deepest folder that exists on the way to `near`."""
     folder = near[: near.rfind("/") + 1]
     while folder and not any(entry.path.startswith(folder) for entry in entries):
@@ -111,9 +113,9 @@ def _contents(entries: Sequence[Entry], near: str = "") -> str:
     inside = (entry.path[len(folder) :] for entry in entries if entry.path.startswith(folder))
     names = sorted({"".join(path.partition("/")[:2]) for path in inside})
     holder = quoted(folder) if folder else "it"
-    return f"{holder} holds {_some([quoted(name) for name in names]) or 'no files'}"
+    return f"{holder} holds {_joined([quoted(name) for name in names]) or 'no files'}"
 
 
-def _some(names: Sequence[str]) -> str:
+def _joined(names: Sequence[str]) -> str:
     more = len(names) - _NAMES_SHOWN
     return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")

@@ -1,4 +1,4 @@
-"""Places: `http(s)` URLs, bucket URLs and local paths.
+"""Where files are read from: `http(s)` URLs, bucket URLs and local paths. Each is a `url` here.
 
 Only `http(s)` URLs are percent-escaped and have a query. What follows a bucket's name is the
 object's key as it stands, `?`, `#` and `%` included, as in the vendors' own tools.
@@ -35,14 +35,14 @@ _TERMS_OF_SIGNATURE = (
 """Parameters that come with a signature, and may change with it."""
 
 
-def scheme_of(place: str) -> str:
+def scheme_of(url: str) -> str:
     """The lower-case scheme of a URL, or "" for a local path."""
-    match = _SCHEME.match(place)
+    match = _SCHEME.match(url)
     return match[1].lower() if match else ""
 
 
-def is_local(place: str) -> bool:
-    return _SCHEME.match(place) is None
+def is_local(url: str) -> bool:
+    return _SCHEME.match(url) is None
 
 
 def _split(url: str) -> tuple[str, str, str, str]:
@@ -57,7 +57,7 @@ def _split(url: str) -> tuple[str, str, str, str]:
 
 
 def redact(url: str) -> str:
-    """A place for a message: without user, password, query and fragment."""
+    """A URL for a message: without user, password, query and fragment."""
     if is_local(url):
         return url
     scheme, host, path, _ = _split(url)
@@ -67,7 +67,7 @@ def redact(url: str) -> str:
 
 
 def without_secrets(url: str) -> str:
-    """A place fit to store: an ordinary query stays, and one that grants access goes."""
+    """A URL that is safe to store: an ordinary query stays, and one that grants access goes."""
     if is_local(url) or not ("?" in url or "@" in url or "#" in url):
         return url
     scheme, host, path, query = _split(url)
@@ -104,7 +104,7 @@ def origin_of(url: str) -> str:
 
 
 def join(base: str, path: str) -> str:
-    """The place of the file `path` under a URL, bucket prefix or folder."""
+    """The URL of the file `path` under a URL, bucket prefix or folder."""
     if not base:
         return path
     if scheme_of(base) not in HTTP_SCHEMES:
@@ -115,7 +115,7 @@ def join(base: str, path: str) -> str:
 
 
 def file_name(url: str) -> str:
-    """The last part of a place as the name of a file or folder; failing that, its host's name."""
+    """The last part of a URL as the name of a file or folder, or else its host's name."""
     scheme, host, path, _ = ("", "", url, "") if is_local(url) else _split(url)
     if scheme.lower() in HTTP_SCHEMES:
         path = unquote(path)
@@ -125,25 +125,25 @@ def file_name(url: str) -> str:
     return "download"
 
 
-def check_place(place: str) -> None:
-    """Refuse a place that no source could read."""
-    if not place or "\0" in place:
+def check_place(url: str) -> None:
+    """Refuse a URL or path that no source could read."""
+    if not url or "\0" in url:
         raise ManifestError("a URL or path is empty or holds a NUL character")
-    scheme = scheme_of(place)
+    scheme = scheme_of(url)
     if scheme in HTTP_SCHEMES:
-        host = _HOST.fullmatch(_split(place)[1])
+        host = _HOST.fullmatch(_split(url)[1])
         if host is None or int(host[1] or 0) > 65535 or not _has_valid_brackets(host[0]):
-            raise ManifestError(f"{redact(place):.200} has no valid host and port; check the URL")
-        if not place.isprintable() and re.search(r"[\x00-\x1f\x7f\ud800-\udfff]", place):
-            raise ManifestError(f"{redact(place):.200} holds a control character; escape it")
+            raise ManifestError(f"{redact(url):.200} has no valid host and port; check the URL")
+        if not url.isprintable() and re.search(r"[\x00-\x1f\x7f\ud800-\udfff]", url):
+            raise ManifestError(f"{redact(url):.200} holds a control character; escape it")
     elif scheme in BUCKET_SCHEMES:
-        if not _BUCKET.fullmatch(place[len(scheme) + 3 :].partition("/")[0]):
+        if not _BUCKET.fullmatch(url[len(scheme) + 3 :].partition("/")[0]):
             raise ManifestError(
-                f"{redact(place):.200} names no valid bucket; write {scheme}://bucket/key"
+                f"{redact(url):.200} names no valid bucket; write {scheme}://bucket/key"
             )
     elif scheme:
         raise ManifestError(
-            f"{redact(place):.200} cannot be read; "
+            f"{redact(url):.200} cannot be read; "
             "use an http://, https://, s3://, gs:// or az:// URL, or a local path"
         )
 
