@@ -1,4 +1,4 @@
-"""Read a data set's shards and keep a progress file, on a file system that sometimes hiccups.
+"""Read a data set's shards and keep a progress file, on a file system with transient errors.
 
 python examples/shared_storage.py FOLDER_WITH_PARQUET_FILES
 """
@@ -13,7 +13,7 @@ from aioresilient import storage
 
 def main(folder: Path) -> None:
     progress = folder / "rows.json"
-    # Path.exists() could answer "no" during a hiccup, and the job would start over.
+    # Path.exists() could answer "no" on a transient error, and the job would start over.
     rows = json.loads(storage.read_bytes(progress)) if storage.storage_path_exists(progress) else {}
 
     shards = storage.run_with_storage_retry(lambda: sorted(folder.iterdir()), path=folder)

@@ -64,7 +64,7 @@ def run(request):
 
 
 @pytest.mark.parametrize("name", TRANSIENT)
-def test_a_hiccup_is_retried_with_the_same_arguments(run, name):
+def test_a_transient_error_is_retried_with_the_same_arguments(run, name):
     flaky = Flaky(os_error(name), os_error(name))
     assert run(flaky, 1, path="/data/a", fn=2) == ((1,), {"fn": 2})
     assert flaky.calls == 3
@@ -166,7 +166,7 @@ def test_a_missing_file_is_retried_only_on_request_under_its_own_budget(run, opt
     assert flaky.span == pytest.approx(seconds, abs=10 if seconds else 0)
 
 
-def test_hiccups_do_not_spend_the_budget_for_a_missing_file(run):
+def test_transient_errors_do_not_spend_the_budget_for_a_missing_file(run):
     flaky = Flaky(*[os_error("EIO")] * 20, os_error("ENOENT"))
     assert run(flaky, retry_not_found=True, not_found_seconds=60) == ((), {})
 

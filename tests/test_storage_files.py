@@ -28,7 +28,7 @@ def call(request):
 
 
 @pytest.fixture
-def hiccup(monkeypatch):
+def make_fail(monkeypatch):
     """Make a system call fail, for one path or for all. Returns the failures that are left."""
 
     def install(owner, name, path=None, number=errno.ESTALE, times=2):
@@ -45,14 +45,14 @@ def hiccup(monkeypatch):
     return install
 
 
-def test_a_hiccup_is_not_taken_for_a_missing_path(call, hiccup, tmp_path):
-    left = hiccup(os, "stat", tmp_path)
+def test_a_transient_error_is_not_taken_for_a_missing_path(call, make_fail, tmp_path):
+    left = make_fail(os, "stat", tmp_path)
     assert call("storage_path_exists", tmp_path) is True
     assert not left
 
 
-def test_a_lasting_hiccup_is_raised_rather_than_answered(call, hiccup, tmp_path):
-    hiccup(os, "stat", tmp_path / "a", errno.EIO, times=1000)
+def test_a_lasting_transient_error_is_raised_rather_than_answered(call, make_fail, tmp_path):
+    make_fail(os, "stat", tmp_path / "a", errno.EIO, times=1000)
     with pytest.raises(OSError, match="Errno 5"):
         call("storage_path_exists", tmp_path / "a", total_seconds=60)
 
@@ -64,11 +64,11 @@ def test_a_missing_path_does_not_exist(call, tmp_path, name):
     assert call("storage_path_exists", tmp_path / name) is False
 
 
-def test_parquet_is_read_by_pandas_with_its_keywords(call, hiccup, tmp_path):
+def test_parquet_is_read_by_pandas_with_its_keywords(call, make_fail, tmp_path):
     pandas = pytest.importorskip("pandas")
     path = tmp_path / "episodes.parquet"
     pandas.DataFrame({"step": [1, 2], "reward": [0.5, 1.0]}).to_parquet(path)
-    left = hiccup(pandas, "read_parquet", path)
+    left = make_fail(pandas, "read_parquet", path)
     frame = call("read_parquet_with_storage_retry", path, columns=["step"], total_seconds=60)
     assert frame.to_dict("list") == {"step": [1, 2]}
     assert not left
@@ -83,13 +83,11 @@ def test_a_corrupt_parquet_file_fails_at_once(call, tmp_path):
     assert not retries
 
 
-def test_a_read_opens_the_file_again_after_a_hiccup(call, hiccup, tmp_path):
-    import aiofiles.threadpool
-
+def test_a_read_opens_the_file_again_after_a_transient_error(call, make_fail, tmp_path):
     (path := tmp_path / "a").write_bytes(b"\0content\r\n")
-    left = hiccup(builtins, "open", path), hiccup(aiofiles.threadpool, "sync_open", path)
+    left = make_fail(builtins, "open", path)
     assert call("read_bytes", path) == b"\0content\r\n"
-    assert [] in left
+    assert not left
 
 
 def test_a_read_can_wait_for_a_file_to_appear(call, tmp_path):
@@ -98,9 +96,9 @@ def test_a_read_can_wait_for_a_file_to_appear(call, tmp_path):
     assert call("read_bytes", path, on_retry=lambda *_: path.write_text("x"), **options) == b"x"
 
 
-def test_a_write_makes_its_folders_and_leaves_only_the_file(call, hiccup, tmp_path):
+def test_a_write_makes_its_folders_and_leaves_only_the_file(call, make_fail, tmp_path):
     path = tmp_path / "a" / "b" / "state.json"
-    left = hiccup(os, "fsync", number=errno.EIO)
+    left = make_fail(os, "fsync", number=errno.EIO)
     call("write_bytes", path, b"new")
     assert not left
     assert path.read_bytes() == b"new"
@@ -113,9 +111,9 @@ def test_a_private_file_stays_private(call, tmp_path):
     assert path.stat().st_mode & 0o777 == 0o600
 
 
-def test_a_failed_write_keeps_the_old_content(call, hiccup, tmp_path):
+def test_a_failed_write_keeps_the_old_content(call, make_fail, tmp_path):
     (path := tmp_path / "state").write_bytes(b"old")
-    hiccup(os, "fsync", number=errno.ENOSPC, times=1)
+    make_fail(os, "fsync", number=errno.ENOSPC, times=1)
     with pytest.raises(OSError, match="No space"):
         call("write_bytes", path, b"new")
     assert path.read_bytes() == b"old"
@@ -165,7 +163,7 @@ def test_both_forms_work_in_a_child_forked_after_their_use(tmp_path):
     assert (tmp_path / "child").read_text() == "child"
 
 
-def test_hiccups_do_not_kill_the_forked_workers_of_a_dataloader(tmp_path):
+def test_transient_errors_do_not_kill_the_forked_workers_of_a_dataloader(tmp_path):
     torch = pytest.importorskip("torch")
 
     class Samples(torch.utils.data.Dataset):

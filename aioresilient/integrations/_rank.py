@@ -10,8 +10,8 @@ _PARTIAL = ("SLURM_PROCID", "NODE_RANK", "GROUP_RANK", "LOCAL_RANK")
 
 
 def is_rank_zero() -> bool:
-    """Ask `torch.distributed` if it is up, and else the launcher's variables."""
-    distributed = imported("torch.distributed")  # If it is not imported, it is not up.
+    """Ask `torch.distributed` if it is initialized, and else the launcher's variables."""
+    distributed = imported("torch.distributed")  # Never imported here: it takes seconds.
     if distributed is not None and distributed.is_available() and distributed.is_initialized():
         return bool(distributed.get_rank() == 0)
     for name in _GLOBAL:

@@ -28,7 +28,7 @@ Options = Mapping[str, Any] | None
 logger = logging.getLogger("aioresilient.wandb")
 
 _FILE_NAME = "wandb_id.txt"
-_LONGEST_FILE = 1024
+_MAX_FILE_BYTES = 1024
 _BUCKET_POLICY = Retry(
     on=TransientError, attempts=None, timeout=120, attempt_timeout=20, backoff=Backoff(maximum=10)
 )
@@ -37,14 +37,14 @@ _BUCKET_POLICY = Retry(
 async def settle_run_id(
     location: Location, options: Options, load_from: Location | None, load_options: Options
 ) -> str:
-    home = _place(location, options)
-    source = None if load_from is None else _place(load_from, load_options)
-    if (run_id := await home.read()) is None:
+    own = _id_file(location, options)
+    source = None if load_from is None else _id_file(load_from, load_options)
+    if (run_id := await own.read()) is None:
         loaded = None if source is None else await source.read()
         if source is not None and loaded is None:
             logger.warning("%s holds no run id, so this is a new run.", source.name)
-        run_id = await home.create(loaded or _new_id())
-    logger.info("The run id in %s is %s.", home.name, run_id)
+        run_id = await own.create(loaded or _new_id())
+    logger.info("The run id in %s is %s.", own.name, run_id)
     return run_id
 
 
@@ -64,20 +64,20 @@ def _parse(content: bytes | None, name: str) -> str | None:
     return text or None
 
 
-def _place(location: Location, options: Options) -> "_Folder | _Prefix":
+def _id_file(location: Location, options: Options) -> "_LocalIdFile | _BucketIdFile":
     text = os.fspath(location)
     if scheme_of(text) in BUCKET_SCHEMES:
-        return _Prefix(text, options)
+        return _BucketIdFile(text, options)
     # Path("s3://bucket") has lost a slash, and would quietly become a local folder named "s3:".
     if not text or not is_local(text) or text.startswith(tuple(f"{s}:/" for s in BUCKET_SCHEMES)):
         raise ValueError(
             f"A run id cannot be kept in {redact(text)!r}; give a folder, or an s3://, gs:// or "
             "az:// prefix as a string."
         )
-    return _Folder(os.path.abspath(os.path.expanduser(text)))
+    return _LocalIdFile(os.path.abspath(os.path.expanduser(text)))
 
 
-class _Folder:
+class _LocalIdFile:
     def __init__(self, folder: str) -> None:
         self.name = os.path.join(folder, _FILE_NAME)
         self._claim = os.path.join(folder, f".{_FILE_NAME}.claim")
@@ -89,12 +89,12 @@ class _Folder:
         return await run_with_storage_retry_async(self._create, proposal, path=self.name)
 
     def _create(self, proposal: str) -> str:
-        """An exclusive create cannot settle who replaces an empty file, so a claim does.
+        """An exclusive create cannot decide who replaces an empty file, so a claim does.
 
         The claim is removed only once the file has an id. So whoever still finds the file blank
         after reading a claim has read the first one, and all who write, write the same.
         """
-        self._offer(proposal)
+        self._try_claim(proposal)
         claimed = _read_file(os.path.join(self._claim, _FILE_NAME))
         if (run_id := _read_file(self.name)) is None:
             if (run_id := claimed) is None:
@@ -103,7 +103,7 @@ class _Folder:
         shutil.rmtree(self._claim, ignore_errors=True)
         return run_id
 
-    def _offer(self, proposal: str) -> None:
+    def _try_claim(self, proposal: str) -> None:
         """Renaming a folder fails if a full one has the name, also where flock and link do not."""
         draft = f"{self._claim}.{unique_id()}"
         os.makedirs(draft)
@@ -119,13 +119,13 @@ class _Folder:
 
 def _read_file(path: str) -> str | None:
     with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
-        content = file.read(_LONGEST_FILE + 1)
-        return _parse(content if len(content) <= _LONGEST_FILE else None, path)
+        content = file.read(_MAX_FILE_BYTES + 1)
+        return _parse(content if len(content) <= _MAX_FILE_BYTES else None, path)
     return None
 
 
-class _Prefix:
-    """In a bucket, the write is on condition that the object is still as it was last read."""
+class _BucketIdFile:
+    """In a bucket, the write is conditional on the object's version when it was last read."""
 
     def __init__(self, prefix: str, options: Options) -> None:
         self._url = f"{prefix.rstrip('/')}/{_FILE_NAME}"
@@ -154,7 +154,7 @@ class _Prefix:
                 reply = await store.get_async(key)
                 meta = reply.meta
                 content = (
-                    bytes(await reply.bytes_async()) if meta["size"] <= _LONGEST_FILE else None
+                    bytes(await reply.bytes_async()) if meta["size"] <= _MAX_FILE_BYTES else None
                 )
         except NotFoundError:
             self._condition = "create"

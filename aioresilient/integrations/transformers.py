@@ -1,4 +1,4 @@
-"""`from_pretrained` for many ranks at once: they take turns, and what may pass is retried."""
+"""`from_pretrained` for many ranks at once: one loads at a time, and failures are retried."""
 
 import asyncio
 import contextlib
@@ -16,7 +16,7 @@ from aioresilient._retry.chain import chain
 from aioresilient._retry.policy import Retry
 from aioresilient._retry.report import RetryEvent
 from aioresilient._tasks.threads import ThreadPool
-from aioresilient.integrations._turns import Turn
+from aioresilient.integrations._model_lock import ModelLock
 
 __all__ = [
     "safe_from_pretrained",
@@ -31,12 +31,12 @@ _T_co = TypeVar("_T_co", covariant=True)
 _logger = logging.getLogger("aioresilient.transformers")
 _threads = ThreadPool("transformers", limit=32)
 
-_POLL = 0.05
+_LOCK_POLL_SECONDS = 0.05
 _LONGEST_DELAY = 600.0
 _NOT_FOUND = "was not found; check its name, revision and files, and your token if it is private"
 _DENIED = "was denied; check its name, your token and your access to it"
 _BY_STATUS = {401: _DENIED, 402: _DENIED, 403: _DENIED, 404: _NOT_FOUND, 410: _NOT_FOUND}
-_WHERE_TO_LOOK = ("cache_dir", "local_files_only", "proxies", "revision", "subfolder", "token")
+_LOOKUP_OPTIONS = ("cache_dir", "local_files_only", "proxies", "revision", "subfolder", "token")
 
 
 class _Pretrained(Protocol[_T_co]):
@@ -92,7 +92,7 @@ def safe_from_pretrained(
     """
     load = _Load(loader, path, args, kwargs)
     policy = load.policy(max_retries, base_delay)
-    with load.explaining():
+    with load.translating_errors():
         return policy.call_sync(load.attempt)
 
 
@@ -108,7 +108,7 @@ async def safe_from_pretrained_async(
     """`safe_from_pretrained` for async code. The load itself runs in a thread."""
     load = _Load(loader, path, args, kwargs)
     policy = load.policy(max_retries, base_delay)
-    with load.explaining():
+    with load.translating_errors():
         return await policy.call(load.attempt_async)
 
 
@@ -121,7 +121,7 @@ def _auto_config() -> Any:
 
 
 class _Load(Generic[_T]):
-    """One guarded call."""
+    """One call of `from_pretrained`, with its lock and retries."""
 
     def __init__(
         self,
@@ -137,14 +137,16 @@ class _Load(Generic[_T]):
         self._kwargs = kwargs
         self._call = functools.partial(loader.from_pretrained, path, *args, **kwargs)
         self._attempts = 1
-        self._hopeless: str | None = None
+        self._permanent_cause: str | None = None
         """Why no retry can help, once that is known."""
 
     def policy(self, max_retries: int, base_delay: float) -> Retry:
         checks.check_number("max_retries", max_retries)
         checks.check_number("base_delay", base_delay)
         return Retry(
-            on=lambda _: self._hopeless is None,  # A half-written cache shows up as any error.
+            on=lambda _: (
+                self._permanent_cause is None
+            ),  # A half-written cache shows up as any error.
             attempts=max_retries + 1,
             backoff=Backoff(initial=base_delay, maximum=max(base_delay, _LONGEST_DELAY)),
             on_retry=self._report,
@@ -158,35 +160,35 @@ class _Load(Generic[_T]):
         )
 
     @contextlib.contextmanager
-    def explaining(self) -> Iterator[None]:
+    def translating_errors(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
             count = "1 attempt" if self._attempts == 1 else f"{self._attempts} attempts"
-            case = self._hopeless or f"could not be loaded in {count}"
-            raise ValueError(f"{self._model!r} {case}. {type(error).__name__}: {error}") from error
+            cause = self._permanent_cause or f"could not be loaded in {count}"
+            raise ValueError(f"{self._model!r} {cause}. {type(error).__name__}: {error}") from error
 
     def attempt(self) -> _T:
-        turn = Turn(self._model)
-        while (loaded := self._load_if_free(turn)) is None:
-            time.sleep(_POLL)
+        lock = ModelLock(self._model)
+        while (loaded := self._load_if_free(lock)) is None:
+            time.sleep(_LOCK_POLL_SECONDS)
         return loaded[0]
 
     async def attempt_async(self) -> _T:
-        turn = Turn(self._model)
+        lock = ModelLock(self._model)
         # The thread takes and releases the lock itself, so a load that outlasts a cancel keeps it.
-        while (loaded := await _threads.run(self._load_if_free, turn)) is None:  # noqa: ASYNC110
-            await asyncio.sleep(_POLL)
+        while (loaded := await _threads.run(self._load_if_free, lock)) is None:  # noqa: ASYNC110
+            await asyncio.sleep(_LOCK_POLL_SECONDS)
         return loaded[0]
 
-    def _load_if_free(self, turn: Turn) -> tuple[_T] | None:
+    def _load_if_free(self, lock: ModelLock) -> tuple[_T] | None:
         callers_error = sys.exception()
-        with turn.try_take() as ready:
+        with lock.try_acquire() as ready:
             try:
                 return (self._call(),) if ready else None
             except Exception as error:
-                verdicts = filter(None, map(_verdict, chain(error, stop=callers_error)))
-                self._hopeless = next(verdicts, None) or self._missing_config(error)
+                causes = filter(None, map(_permanent_cause_of, chain(error, stop=callers_error)))
+                self._permanent_cause = next(causes, None) or self._missing_config(error)
                 raise
 
     def _missing_config(self, error: Exception) -> str | None:
@@ -199,19 +201,21 @@ class _Load(Generic[_T]):
         from transformers.utils import cached_file
 
         name = self._kwargs.get("gguf_file") or "config.json"
-        where = {key: self._kwargs[key] for key in _WHERE_TO_LOOK if key in self._kwargs}
-        found = cached_file(self._model, name, _raise_exceptions_for_missing_entries=False, **where)
+        lookup = {key: self._kwargs[key] for key in _LOOKUP_OPTIONS if key in self._kwargs}
+        found = cached_file(
+            self._model, name, _raise_exceptions_for_missing_entries=False, **lookup
+        )
         return None if found else f"was not found: it has no {name}"
 
 
-def _verdict(error: BaseException) -> str | None:
+def _permanent_cause_of(error: BaseException) -> str | None:
     """Why `error` rules out a retry, if it does."""
     from huggingface_hub import errors
 
     if isinstance(error, errors.GatedRepoError | PermissionError):
         return _DENIED
     if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError):
-        return _NOT_FOUND  # The second is what a local path that does not exist comes to.
+        return _NOT_FOUND  # The second is raised for a local path that does not exist.
     if isinstance(error, errors.LocalEntryNotFoundError):
         # With any other cause, it stands for a Hub that could not be reached.
         offline = isinstance(error.__cause__, errors.OfflineModeIsEnabled | None)

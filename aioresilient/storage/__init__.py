@@ -1,4 +1,4 @@
-"""Retries for shared file systems, so that a hiccup of NFS or Lustre does not end a job.
+"""Retries for shared file systems, so that a transient NFS or Lustre error does not end a job.
 
 Each blocking function has an async form, named with `_async`. All of them work in forked workers.
 """

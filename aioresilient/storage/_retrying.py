@@ -1,4 +1,4 @@
-"""The combinator under storage's rules: limits of time alone, and log lines with the path."""
+"""The retry combinator for storage: limited by time only, and logging the path."""
 
 import asyncio
 import errno
@@ -29,7 +29,7 @@ OnRetry = Callable[[Exception, int], object]
 
 threads = ThreadPool("storage", limit=32)
 
-_SHORTEST_SLEEP = 0.01  # With no limit on attempts, a sleep of 0 would hammer a sick server.
+_SHORTEST_SLEEP = 0.01  # With no limit on attempts, a sleep of 0 would flood a failing server.
 _LOG_EVERY = 5
 
 
@@ -47,7 +47,7 @@ def run_with_storage_retry(
     on_retry: OnRetry | None = None,
     **kwargs: Any,
 ) -> T:
-    """Call `fn(*args, **kwargs)`, and again for as long as it fails with a storage hiccup.
+    """Call `fn(*args, **kwargs)`, and again while it fails with a transient storage error.
 
     `fn` should open its file itself: a stale handle stays stale. A time that is None comes from
     the environment. When the time is up, the last error is raised as it is.
@@ -66,9 +66,9 @@ def run_with_storage_retry(
     if not _settings.storage_retry_enabled():
         return fn(*args, **kwargs)
     policy = _policy(initial_sleep_seconds, max_sleep_seconds, on_retry)
-    budget = _budget(total_seconds, not_found_seconds, retry_not_found)
+    limits = _limits(total_seconds, not_found_seconds, retry_not_found)
     return drive_blocking(
-        _StorageRun(policy, fn, None, budget, description, path), fn, args, kwargs
+        _StorageRun(policy, fn, None, limits, description, path), fn, args, kwargs
     )
 
 
@@ -102,8 +102,8 @@ async def run_with_storage_retry_async(
     if not _settings.storage_retry_enabled():
         return await attempt()
     policy = _policy(initial_sleep_seconds, max_sleep_seconds, on_retry)
-    budget = _budget(total_seconds, not_found_seconds, retry_not_found)
-    run = _StorageRun(policy, fn, asyncio.current_task(), budget, description, path)
+    limits = _limits(total_seconds, not_found_seconds, retry_not_found)
+    run = _StorageRun(policy, fn, asyncio.current_task(), limits, description, path)
     return await drive(run, attempt, (), {})
 
 
@@ -125,20 +125,20 @@ def _policy(initial: float | None, maximum: float | None, on_retry: OnRetry | No
     )
 
 
-class _Budget(NamedTuple):
+class _TimeLimits(NamedTuple):
     total: float
     not_found: float | None
     """None if a missing file is not retried."""
 
 
-def _budget(total: float | None, not_found: float | None, retry_not_found: bool) -> _Budget:
+def _limits(total: float | None, not_found: float | None, retry_not_found: bool) -> _TimeLimits:
     if total != math.inf:
         total = _or_default("total_seconds", total, _settings.default_total_seconds)
     if not retry_not_found:
-        return _Budget(total, None)
+        return _TimeLimits(total, None)
     if not_found != math.inf:
         not_found = _or_default("not_found_seconds", not_found, _settings.default_not_found_seconds)
-    return _Budget(total, not_found)
+    return _TimeLimits(total, not_found)
 
 
 def _or_default(name: str, seconds: float | None, default: Callable[[], float]) -> float:
@@ -159,19 +159,19 @@ class _StorageRun(Run):
         policy: Retry,
         function: object,
         task: asyncio.Task[Any] | None,
-        budget: _Budget,
+        limits: _TimeLimits,
         description: str,
         path: StrPath | None,
     ) -> None:
         super().__init__(policy, function, task)
-        self._budget = budget
+        self._limits = limits
         self._description = description
         self._path = path
 
     def failure_in(self, error: BaseException | None, result: object) -> Exception | None:
         if not isinstance(error, Exception):
             return None
-        numbers = self._errnos_behind(error)
+        numbers = self._errnos_in_chain(error)
         if numbers & FATAL_ERRNOS:
             logger.error(
                 "%s failed, and an operator must act: the file system is full, over quota or "
@@ -179,17 +179,17 @@ class _StorageRun(Run):
                 *(self._subject(error), error),
             )
             return None
-        self._ends_at = self._started + self._budget.total
+        self._ends_at = self._started + self._limits.total
         if numbers & TRANSIENT_ERRNOS:
             return error
-        if errno.ENOENT not in numbers or self._budget.not_found is None:
+        if errno.ENOENT not in numbers or self._limits.not_found is None:
             return None
         if self._missing_since is None:
             self._missing_since = now()
-        self._ends_at = min(self._ends_at, self._missing_since + self._budget.not_found)
+        self._ends_at = min(self._ends_at, self._missing_since + self._limits.not_found)
         return error
 
-    def _errnos_behind(self, error: Exception) -> set[int]:
+    def _errnos_in_chain(self, error: Exception) -> set[int]:
         # In a caller's `except` block, every error has the caller's as its context. That one says
         # nothing of this call, and would have a plain bug retried for half an hour.
         stop = None if error is self._being_handled else self._being_handled

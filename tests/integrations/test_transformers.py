@@ -14,7 +14,7 @@ import pytest
 
 from aioresilient._retry import now
 from aioresilient._store.lock import FileLock
-from aioresilient.integrations import _turns
+from aioresilient.integrations import _model_lock
 from aioresilient.integrations import transformers as guarded
 from aioresilient.testing import no_waits
 from tests.support.hub import Hub
@@ -169,7 +169,7 @@ def test_threads_take_turns_however_they_spell_a_folder(tmp_path, monkeypatch):
 
 def test_waiting_spends_no_attempt_and_the_variable_moves_the_lock(tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("MEGATRON_CONFIG_LOCK_DIR", str(tmp_path / "locks"))
-    monkeypatch.setattr(_turns, "REPORT_AFTER", 0.2)
+    monkeypatch.setattr(_model_lock, "REPORT_AFTER", 0.2)
     loader = Loader()
     with ThreadPoolExecutor() as pool:
         with holding_lock(folder=tmp_path / "locks"):
@@ -181,7 +181,7 @@ def test_waiting_spends_no_attempt_and_the_variable_moves_the_lock(tmp_path, mon
 
 
 def test_a_frozen_holder_is_named_and_passed(monkeypatch, caplog):
-    monkeypatch.setattr(_turns, "PATIENCE", 0.2)
+    monkeypatch.setattr(_model_lock, "HOLD_LIMIT", 0.2)
     with holding_lock() as lock:
         assert guarded.safe_from_pretrained(Loader(), "org/model") == "loaded"
         assert f"{lock.holder()} has held" in caplog.text
@@ -189,15 +189,15 @@ def test_a_frozen_holder_is_named_and_passed(monkeypatch, caplog):
 
 def test_a_queue_that_moves_is_waited_for_without_limit(monkeypatch):
     seconds = iter(range(0, 10**6, 100))
-    monkeypatch.setattr(_turns, "monotonic", lambda: next(seconds))
-    waiter = _turns.Turn("org/model")
+    monkeypatch.setattr(_model_lock, "monotonic", lambda: next(seconds))
+    waiter = _model_lock.ModelLock("org/model")
 
     def may_load():
-        with waiter.try_take() as ready:
+        with waiter.try_acquire() as ready:
             return ready
 
     for _ in range(10):
-        with _turns.Turn("org/model").try_take(), ThreadPoolExecutor() as pool:
+        with _model_lock.ModelLock("org/model").try_acquire(), ThreadPoolExecutor() as pool:
             assert not pool.submit(may_load).result()
             time.sleep(0.02)  # A tick of the file system's clock.
 
@@ -216,7 +216,7 @@ def test_a_load_within_a_load_does_not_wait_for_itself(caplog):
 
 
 async def test_a_cancel_ends_the_wait_for_the_lock(monkeypatch, caplog):
-    monkeypatch.setattr(_turns, "REPORT_AFTER", 0)
+    monkeypatch.setattr(_model_lock, "REPORT_AFTER", 0)
     loader = Loader()
     with holding_lock():
         task = asyncio.create_task(guarded.safe_from_pretrained_async(loader, "org/model"))

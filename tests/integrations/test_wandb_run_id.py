@@ -107,18 +107,18 @@ def test_racing_processes_agree_also_over_an_empty_file(tmp_path):
     assert all(os.listdir(folder) == ["wandb_id.txt"] for folder in folders)
 
 
-def test_a_rival_that_overtakes_the_claimant_writes_the_claimed_id(tmp_path, monkeypatch):
-    real, rivals = _run_id.write_atomically, []
+def test_another_process_that_overtakes_the_claimant_writes_the_claimed_id(tmp_path, monkeypatch):
+    real, others = _run_id.write_atomically, []
 
     def overtaken(path, data):
         if path == str(tmp_path / "wandb_id.txt"):
             monkeypatch.setattr(_run_id, "write_atomically", real)
             with ThreadPoolExecutor() as pool:
-                rivals.append(pool.submit(get_or_create_run_id_sync, tmp_path).result())
+                others.append(pool.submit(get_or_create_run_id_sync, tmp_path).result())
         real(path, data)
 
     monkeypatch.setattr(_run_id, "write_atomically", overtaken)
-    assert [get_or_create_run_id_sync(tmp_path)] == rivals
+    assert [get_or_create_run_id_sync(tmp_path)] == others
 
 
 def test_deleting_the_file_starts_a_new_run(tmp_path):
@@ -127,7 +127,7 @@ def test_deleting_the_file_starts_a_new_run(tmp_path):
     assert get_or_create_run_id_sync(tmp_path) != first
 
 
-def test_a_hiccup_does_not_start_a_new_run(tmp_path, monkeypatch):
+def test_a_transient_error_does_not_start_a_new_run(tmp_path, monkeypatch):
     failures = [OSError(errno.ESTALE, "Stale file handle")] * 3
 
     def flaky_open(*args):

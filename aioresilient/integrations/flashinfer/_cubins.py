@@ -12,7 +12,7 @@ from aioresilient._model.request import Request, StrPath
 from aioresilient._model.urls import join
 from aioresilient.errors import ManifestError, TransferError
 from aioresilient.integrations.flashinfer import _environment as environment
-from aioresilient.integrations.flashinfer._sessions import logger, session_for, threads
+from aioresilient.integrations.flashinfer._runners import logger, runner_for, threads
 
 _OTHER_ARTIFACTS = (".h", ".json", ".so", ".txt")
 
@@ -28,7 +28,7 @@ async def load_cubin_async(path: StrPath, sha256: str) -> bytes:
 
 
 def get_cubin(name: str, sha256: str, file_extension: str = ".cubin") -> bytes:
-    """The bytes of a kernel, which is fetched if the cache has no sound copy.
+    """The bytes of a kernel, which is fetched if the cache has no intact copy.
 
     It works in any thread, inside a running loop, and after a fork.
 
@@ -36,7 +36,7 @@ def get_cubin(name: str, sha256: str, file_extension: str = ".cubin") -> bytes:
         name: Its path in the repository, with or without `file_extension`.
 
     Returns:
-        No bytes if it cannot be had. The cause is logged.
+        No bytes if it cannot be fetched. The cause is logged.
 
     Raises:
         RuntimeError: It is not cached, and `FLASHINFER_NO_DOWNLOAD` is set.
@@ -46,7 +46,7 @@ def get_cubin(name: str, sha256: str, file_extension: str = ".cubin") -> bytes:
         if (cubin := kernel.read()) is not None:
             return cubin
         request = kernel.request()
-        session_for().download(request).block()
+        runner_for().download(request).block()
         return kernel.read_fetched()
     except (TransferError, OSError) as error:
         return _failed(name, error)
@@ -58,8 +58,8 @@ async def get_cubin_async(name: str, sha256: str, file_extension: str = ".cubin"
         kernel = await threads.run(_Kernel, name, sha256, file_extension)
         if (cubin := await threads.run(kernel.read)) is not None:
             return cubin
-        request, session = await threads.run(lambda: (kernel.request(), session_for()))
-        await session.download(request).wait()
+        request, runner = await threads.run(lambda: (kernel.request(), runner_for()))
+        await runner.download(request).wait()
         return await threads.run(kernel.read_fetched)
     except (TransferError, OSError) as error:
         return _failed(name, error)
@@ -71,7 +71,7 @@ def expected_digest(sha256: str | None) -> Digest | None:
     return Digest.parse("sha256", sha256)
 
 
-def into_cache(entries: Iterable[Entry], cache: str) -> Request:
+def cache_request(entries: Iterable[Entry], cache: str) -> Request:
     """Under FlashInfer's own locks, and like FlashInfer, trusting no file that is not hashed."""
     return Request(sources=(Manifest(entries),), to=cache, lock_beside=True, distrust=True)
 
@@ -79,7 +79,7 @@ def into_cache(entries: Iterable[Entry], cache: str) -> Request:
 class _Kernel:
     def __init__(self, name: str, sha256: str, extension: str) -> None:
         whole = (extension, *_OTHER_ARTIFACTS) if extension == ".cubin" else extension
-        self._name = _tidied(name if name.endswith(whole) else name + extension)
+        self._name = _normalized(name if name.endswith(whole) else name + extension)
         self._sha256 = sha256
         self._cache = environment.cache_folder()
         self._path = os.path.join(self._cache, self._name)
@@ -95,7 +95,7 @@ class _Kernel:
             )
         url = join(environment.repository(), self._name)
         entry = Entry(path=self._name, urls=(url,), digest=expected_digest(self._sha256))
-        return into_cache([entry], self._cache)
+        return cache_request([entry], self._cache)
 
     def read_fetched(self) -> bytes:
         if (cubin := self.read()) is None:
@@ -103,13 +103,13 @@ class _Kernel:
         return cubin
 
 
-def _tidied(name: str) -> str:
+def _normalized(name: str) -> str:
     """FlashInfer's C++ joins folders that end in a slash with another slash."""
     if name.startswith("/"):
         raise ManifestError("its name must be relative, with no leading '/'")
-    tidy = "/".join(part for part in name.split("/") if part not in ("", "."))
-    check_path(tidy, "the name")
-    return tidy
+    normal = "/".join(part for part in name.split("/") if part not in ("", "."))
+    check_path(normal, "the name")
+    return normal
 
 
 def _read_verified(path: StrPath, sha256: str) -> bytes | None:

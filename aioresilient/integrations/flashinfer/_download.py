@@ -1,4 +1,4 @@
-"""`download_file`, and putting it in the place of FlashInfer's."""
+"""`download_file`, and `install`, which replaces FlashInfer's own with it."""
 
 import asyncio
 import importlib
@@ -12,12 +12,12 @@ from aioresilient._model.manifest import Manifest
 from aioresilient._model.request import Request, StrPath
 from aioresilient._model.urls import is_local, origin_of, redact
 from aioresilient._retry import Backoff, Retry, checks
-from aioresilient._store.lock import FileLock
 from aioresilient._tasks.loop import run_blocking, run_on_engine
 from aioresilient.errors import TransferError, UnavailableError
+from aioresilient.integrations._lock_file import LockFile
 from aioresilient.integrations.flashinfer import _environment as environment
 from aioresilient.integrations.flashinfer._cubins import expected_digest
-from aioresilient.integrations.flashinfer._sessions import logger, session_for, threads
+from aioresilient.integrations.flashinfer._runners import logger, runner_for, threads
 
 _LOCK_POLL = 0.02
 _LONGEST_DELAY = 600.0
@@ -79,8 +79,8 @@ def _for_flashinfer(
     expected_sha256: str | None = None,
 ) -> bool:
     """With FlashInfer's own signature. `session`, one of requests', has no use here."""
-    patience = _FLASHINFERS_LOCK_TIMEOUT if lock_timeout is None else lock_timeout
-    download = _Download(source, destination, retries, delay, timeout, patience, expected_sha256)
+    lock_wait = _FLASHINFERS_LOCK_TIMEOUT if lock_timeout is None else lock_timeout
+    download = _Download(source, destination, retries, delay, timeout, lock_wait, expected_sha256)
     return run_blocking(download.run)
 
 
@@ -111,12 +111,12 @@ class _Download:
 
     async def run(self) -> bool:
         # Not the engine's own wait for the lock, which ends by going ahead without it.
-        lock = FileLock(f"{self._path}.lock")
+        lock = LockFile(f"{self._path}.lock")
         try:
             request = self._request()
             await self._acquire(lock)
             throttled = origin_of(self._source) == origin_of(environment.repository())
-            await session_for(self._policy, throttled=throttled).download(request).wait()
+            await runner_for(self._policy, throttled=throttled).download(request).wait()
         except (TransferError, OSError) as error:
             logger.error("Cannot download %r: %s", redact(self._source), error)
             return False
@@ -129,12 +129,21 @@ class _Download:
         entry = Entry(path=name, urls=(self._source,), digest=expected_digest(self._sha256))
         return Request(sources=(Manifest([entry]),), to=folder, distrust=True)
 
-    async def _acquire(self, lock: FileLock) -> None:
+    async def _acquire(self, lock: LockFile) -> None:
+        """Not `AsyncFileLock`: on a hung mount, its executor's threads would block the exit."""
         deadline = time.monotonic() + self._lock_timeout
-        while not await threads.run(lock.try_acquire, undo=lambda _: lock.release()):
+        while not await threads.run(_may_proceed, lock, undo=lambda _: lock.release()):
             if time.monotonic() >= deadline:
                 raise UnavailableError(
                     f"{await threads.run(lock.holder)} still holds {lock.path!r} after "
                     f"{self._lock_timeout:g} s; end it, or raise lock_timeout"
                 )
             await asyncio.sleep(_LOCK_POLL)
+
+
+def _may_proceed(lock: LockFile) -> bool:
+    try:
+        return lock.try_acquire()
+    except OSError as error:  # The lock only saves bandwidth: publishing is atomic without it.
+        logger.info("Going on without the lock %r: %s", lock.path, error)
+        return True

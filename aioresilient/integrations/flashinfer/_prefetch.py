@@ -16,9 +16,9 @@ from aioresilient._model.settings import DEFAULT_CONNECTIONS, DEFAULT_POLICY, Se
 from aioresilient._model.urls import join
 from aioresilient._tasks.loop import run_blocking, run_on_engine
 from aioresilient.integrations.flashinfer import _environment as environment
-from aioresilient.integrations.flashinfer._cubins import into_cache
+from aioresilient.integrations.flashinfer._cubins import cache_request
 from aioresilient.integrations.flashinfer._pins import pinned_lists
-from aioresilient.integrations.flashinfer._sessions import THROTTLED, threads
+from aioresilient.integrations.flashinfer._runners import THROTTLING_STATUSES, threads
 from aioresilient.storage import read_bytes
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ Patterns = str | Iterable[str]
 def prefetch_cubins(*, include: Patterns = (), exclude: Patterns = ()) -> Path:
     """Fill the cache with the kernels and headers that the installed FlashInfer pins.
 
-    Sound files stay, damaged ones are fetched again, and nothing is deleted.
+    Intact files stay, damaged ones are fetched again, and nothing is deleted.
 
     Args:
         include: Patterns for paths in the repository, such as "*/fmha/*". Only these are fetched.
@@ -52,7 +52,7 @@ async def prefetch_cubins_async(*, include: Patterns = (), exclude: Patterns = (
 
 
 class Prefetch:
-    """One filling of the cache. Making it reads the pins, and it runs on the I/O loop."""
+    """One prefetch. The constructor reads the pins and blocks; `run` is for the I/O loop."""
 
     def __init__(
         self,
@@ -68,12 +68,12 @@ class Prefetch:
             Entry(path=path, urls=(join(self._repository, path),), digest=Digest("sha256", sha256))
             for path, sha256 in pinned_lists().items()
         ]
-        patience = max(DEFAULT_POLICY.timeout or 0, environment.retry_window())
+        timeout = max(DEFAULT_POLICY.timeout or 0, environment.retry_window())
         self._settings = Settings(
             connections=connections or environment.connections() or DEFAULT_CONNECTIONS,
             max_rate=max_rate,
-            policy=dataclasses.replace(DEFAULT_POLICY, timeout=patience),
-            transient_statuses=THROTTLED,
+            policy=dataclasses.replace(DEFAULT_POLICY, timeout=timeout),
+            transient_statuses=THROTTLING_STATUSES,
         )
 
     async def run(self, tracker: "ProgressTracker | None" = None) -> Path:
@@ -81,14 +81,14 @@ class Prefetch:
         from aioresilient._progress.tracker import ProgressTracker
 
         async with contextlib.aclosing(Engine(self._settings)) as engine:
-            await engine.download(into_cache(self._lists, self._cache), ProgressTracker())
+            await engine.download(cache_request(self._lists, self._cache), ProgressTracker())
             await engine.download(await threads.run(self._request), tracker or ProgressTracker())
         return Path(self._cache)
 
     def _request(self) -> Request:
         listed = [entry for pinned in self._lists for entry in self._listed_in(pinned.path)]
         chosen = select(listed, include=self._include, exclude=self._exclude, what="FlashInfer")
-        return into_cache(chosen, self._cache)
+        return cache_request(chosen, self._cache)
 
     def _listed_in(self, path: str) -> Iterator[Entry]:
         folder, name = posixpath.split(path)

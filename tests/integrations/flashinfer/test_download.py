@@ -1,6 +1,8 @@
 """`download_file`, by itself and inside FlashInfer's real loader."""
 
 import asyncio
+import errno
+import fcntl
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -129,6 +131,15 @@ async def test_a_cancel_frees_the_lock(server, url, path):
     with pytest.raises(asyncio.CancelledError):
         await task
     assert not is_locked(path)
+
+
+@pytest.mark.parametrize("number", [errno.ENOLCK, errno.ENOSYS])
+def test_a_file_system_without_locks_does_not_stop_a_download(url, path, monkeypatch, number):
+    def refuse(*args):
+        raise OSError(number, "No locks")
+
+    monkeypatch.setattr(fcntl, "flock", refuse)
+    assert download_file(url, path) is True
 
 
 def is_locked(path):

@@ -78,7 +78,7 @@ def test_flashinfers_limit_on_threads_limits_the_connections(repository, server,
         prefetch_cubins()
 
 
-def test_the_retry_window_outlasts_the_usual_patience(repository, server, cache, monkeypatch):
+def test_the_retry_window_outlasts_the_default_timeout(repository, server, cache, monkeypatch):
     monkeypatch.setenv("FLASHINFER_CUBIN_RETRY_WINDOW_SECONDS", "3600")
     server.refuse(403, when=first(repository, "a.cubin"), times=50)  # Over 200 s of waits.
     with no_waits():

@@ -1,4 +1,4 @@
-"""Taking turns at loading a model, across threads and processes."""
+"""A lock for each model, so that threads and processes load it one at a time."""
 
 import contextlib
 import hashlib
@@ -9,20 +9,22 @@ from contextvars import ContextVar
 from time import monotonic
 
 from aioresilient._retry.errnos import is_transient_storage_error
-from aioresilient._store.lock import FileLock
+from aioresilient.integrations._lock_file import LockFile
 
 logger = logging.getLogger("aioresilient.transformers")
 
 REPORT_AFTER = 10.0
-PATIENCE = 300.0
+HOLD_LIMIT = 300.0
 """Seconds for which one holder may keep the others waiting. A queue that moves has no limit."""
 
 # Remote code may load its own config while it is being loaded, and must not wait for itself.
-_mine: ContextVar[frozenset[str]] = ContextVar("aioresilient.turns", default=frozenset())
+_held_paths: ContextVar[frozenset[str]] = ContextVar(
+    "aioresilient.model_locks", default=frozenset()
+)
 
 
-class Turn:
-    """One wait for a model's lock."""
+class ModelLock:
+    """One caller's wait for a model's lock."""
 
     def __init__(self, model: str) -> None:
         self._model = model
@@ -31,23 +33,23 @@ class Turn:
         self._reported = False
 
     @contextlib.contextmanager
-    def try_take(self) -> Iterator[bool]:
+    def try_acquire(self) -> Iterator[bool]:
         """Say at once whether the caller may load now, and if so, keep the others out."""
-        lock = FileLock(_lock_path(self._model))
+        lock = LockFile(_lock_path(self._model))
         try:
-            ready = lock.path in _mine.get() or self._try_lock(lock)
-            token = _mine.set(_mine.get() | {lock.path})
+            ready = lock.path in _held_paths.get() or self._try_lock(lock)
+            token = _held_paths.set(_held_paths.get() | {lock.path})
             try:
                 yield ready
             finally:
-                _mine.reset(token)
+                _held_paths.reset(token)
         finally:
             lock.release()
 
-    def _try_lock(self, lock: FileLock) -> bool:
+    def _try_lock(self, lock: LockFile) -> bool:
         try:
             if not lock.try_acquire():
-                return self._is_out_of_patience(lock)
+                return self._holder_is_stuck(lock)
         except OSError as error:  # Such as a read-only cache, which nobody can half write either.
             logger.warning(
                 "Loading %r without a lock (%s); set MEGATRON_CONFIG_LOCK_DIR to a folder that "
@@ -59,12 +61,12 @@ class Turn:
             os.utime(lock.path)  # Shows the waiters, also on other hosts, that the queue has moved.
         return True
 
-    def _is_out_of_patience(self, lock: FileLock) -> bool:
+    def _holder_is_stuck(self, lock: LockFile) -> bool:
         holder = os.stat(lock.path).st_mtime_ns
         if holder != self._holder:
             self._holder, self._since = holder, monotonic()
         waited = monotonic() - self._since
-        if waited >= PATIENCE:
+        if waited >= HOLD_LIMIT:
             logger.warning(
                 "Loading %r without its lock, which %s has held for %.0f s.",
                 *(self._model, lock.holder(), waited),
@@ -77,7 +79,7 @@ class Turn:
 
 
 def _lock_path(model: str) -> str:
-    """Megatron-Bridge's name for the lock, so that its own loader takes turns with ours."""
+    """Megatron-Bridge's name for the lock, so that its own loader and ours exclude each other."""
     from huggingface_hub import constants
 
     folder = os.environ.get("MEGATRON_CONFIG_LOCK_DIR") or constants.HF_HOME
@@ -88,9 +90,9 @@ def _lock_path(model: str) -> str:
 def _canonical(model: str) -> str:
     """The real path of a local model's folder, or else the Hub name."""
     # The folder comes first: a snapshot's config.json is a link to somewhere else.
-    place = (os.path.dirname(model) or ".") if os.path.isfile(model) else model
+    folder = (os.path.dirname(model) or ".") if os.path.isfile(model) else model
     try:
-        return os.path.realpath(place, strict=True)
+        return os.path.realpath(folder, strict=True)
     except OSError as error:
         if is_transient_storage_error(error):
             raise  # transformers would take the folder for a Hub name, and report it as not found.

@@ -16,16 +16,18 @@ if TYPE_CHECKING:
 logger = logging.getLogger("aioresilient.flashinfer")
 threads = ThreadPool("flashinfer", limit=8)
 
-THROTTLED = frozenset({403})
-"""NVIDIA's CDN answers so when its rate or bot rules fire, and the repository is public."""
+THROTTLING_STATUSES = frozenset({403})
+"""NVIDIA's CDN answers 403 when it throttles. The repository is public, so it is no denial."""
 
 
 @functools.lru_cache(maxsize=8)
-def session_for(policy: Retry = DEFAULT_POLICY, *, throttled: bool = True) -> "EngineRunner":
+def runner_for(policy: Retry = DEFAULT_POLICY, *, throttled: bool = True) -> "EngineRunner":
     """Calls with the same limits share their connections."""
     from aioresilient._api.runner import EngineRunner
 
-    settings = Settings(policy=policy, transient_statuses=THROTTLED if throttled else frozenset())
+    settings = Settings(
+        policy=policy, transient_statuses=THROTTLING_STATUSES if throttled else frozenset()
+    )
     if policy.attempts is not None:  # They are all made, even if the host never answers.
         settings = dataclasses.replace(settings, first_answer=math.inf)
     return EngineRunner(settings)
