@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Any
 
+from aioresilient._model.paths import url_refusal
 from aioresilient._store.files import Bytes, status_of, write_atomically
 from aioresilient.storage._retrying import (
     StrPath,
@@ -18,12 +19,14 @@ if TYPE_CHECKING:
 
 def storage_path_exists(path: StrPath, **options: Any) -> bool:
     """Whether `path` exists. Unlike `os.path.exists`, it never takes an error for "no"."""
-    return run_with_storage_retry(_exists, path, **_labelled("stat", path, options))
+    return run_with_storage_retry(_exists, _local(path), **_labelled("stat", path, options))
 
 
 async def storage_path_exists_async(path: StrPath, **options: Any) -> bool:
     """`storage_path_exists` for async code."""
-    return await run_with_storage_retry_async(_exists, path, **_labelled("stat", path, options))
+    return await run_with_storage_retry_async(
+        _exists, _local(path), **_labelled("stat", path, options)
+    )
 
 
 def read_parquet_with_storage_retry(path: StrPath, **kwargs: Any) -> pandas.DataFrame:
@@ -39,27 +42,35 @@ async def read_parquet_with_storage_retry_async(path: StrPath, **kwargs: Any) ->
 
 def read_bytes(path: StrPath, **options: Any) -> bytes:
     """The whole of a small file."""
-    return run_with_storage_retry(_read, path, **_labelled("read", path, options))
+    return run_with_storage_retry(_read, _local(path), **_labelled("read", path, options))
 
 
 async def read_bytes_async(path: StrPath, **options: Any) -> bytes:
     """`read_bytes` for async code."""
-    return await run_with_storage_retry_async(_read, path, **_labelled("read", path, options))
+    return await run_with_storage_retry_async(
+        _read, _local(path), **_labelled("read", path, options)
+    )
 
 
 def write_bytes(path: StrPath, data: Bytes, **options: Any) -> None:
     """Replace a small file, making its folders. Readers see all of the old or all of the new."""
-    run_with_storage_retry(_write, path, data, **_labelled("write", path, options))
+    run_with_storage_retry(_write, _local(path), data, **_labelled("write", path, options))
 
 
 async def write_bytes_async(path: StrPath, data: Bytes, **options: Any) -> None:
     """`write_bytes` for async code. A cancel waits for an attempt that has begun."""
     options = _labelled("write", path, options)
-    await run_with_storage_retry_async(_write, path, data, **options)
+    await run_with_storage_retry_async(_write, _local(path), data, **options)
 
 
 def _labelled(description: str, path: StrPath, options: dict[str, Any]) -> dict[str, Any]:
     return {"description": description, "path": path, **options}
+
+
+def _local(path: StrPath) -> StrPath:
+    if refusal := url_refusal(os.fsdecode(path)):
+        raise ValueError(f"{refusal}.")
+    return path
 
 
 def _exists(path: StrPath) -> bool:

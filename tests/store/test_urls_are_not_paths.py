@@ -1,13 +1,15 @@
 """A URL where a local path belongs is refused, and never becomes a folder named `s3:`."""
 
+import asyncio
 import os
 from pathlib import Path
 
 import pytest
 
-from aioresilient import sync
+from aioresilient import storage, sync
 from aioresilient._cli.app import run_command
 from aioresilient.errors import ManifestError
+from aioresilient.integrations import flashinfer
 
 URLS = ["s3://b/m", "GS://b/m", "https://me:secret@host/m?sig=secret", "file:///m", " hf://o/m"]
 
@@ -45,6 +47,25 @@ def test_a_variable_is_refused_too(variable, monkeypatch):
     monkeypatch.setenv(variable, "s3://b/cache")
     with pytest.raises(ManifestError, match="is a URL"):
         sync.prefetch("org/model")
+
+
+@pytest.mark.parametrize("url", ["s3://b/k", Path("gs://b/k")])
+@pytest.mark.parametrize(
+    ("name", "more"), [("write_bytes", [b"a"]), ("read_bytes", []), ("storage_path_exists", [])]
+)
+def test_storage_refuses_it(name, more, url):
+    with pytest.raises(ValueError, match="is a URL"):
+        getattr(storage, name)(url, *more)
+    with pytest.raises(ValueError, match="is a URL"):
+        asyncio.run(getattr(storage, f"{name}_async")(url, *more))
+
+
+def test_flashinfers_helpers_refuse_it(monkeypatch, caplog, capfd):
+    assert not flashinfer.download_file(__file__, "s3://b/k")
+    assert "is a URL" in caplog.text
+    monkeypatch.setenv("FLASHINFER_CUBIN_DIR", "s3://b/cubins")
+    assert run_command(["cubins"]) == 2
+    assert "cache s3://... is a URL" in capfd.readouterr().err
 
 
 def test_a_path_with_a_colon_is_still_a_path():

@@ -9,11 +9,12 @@ import time
 
 from aioresilient._model.entry import Entry
 from aioresilient._model.manifest import Manifest
+from aioresilient._model.paths import url_refusal
 from aioresilient._model.request import Request, StrPath
 from aioresilient._model.urls import is_local, origin_of, redact
 from aioresilient._retry import Backoff, Retry, checks
 from aioresilient._tasks.loop import run_blocking, run_on_engine
-from aioresilient.errors import TransferError, UnavailableError
+from aioresilient.errors import ManifestError, TransferError, UnavailableError
 from aioresilient.integrations._lock_file import LockFile
 from aioresilient.integrations.flashinfer import _environment as environment
 from aioresilient.integrations.flashinfer._cubins import expected_digest
@@ -103,6 +104,7 @@ class _Download:
         source = os.fspath(source)
         self._source = os.path.abspath(source) if is_local(source) else source
         self._path = os.path.abspath(path)
+        self._refusal = url_refusal(os.fspath(path))
         self._sha256 = sha256
         backoff = Backoff(initial=delay, maximum=max(delay, _LONGEST_DELAY))
         # To the engine, an attempt's timeout bounds its silence.
@@ -125,6 +127,8 @@ class _Download:
         return True
 
     def _request(self) -> Request:
+        if self._refusal:
+            raise ManifestError(self._refusal)
         folder, name = os.path.split(self._path)
         entry = Entry(path=name, urls=(self._source,), digest=expected_digest(self._sha256))
         return Request(sources=(Manifest([entry]),), to=folder, distrust=True)

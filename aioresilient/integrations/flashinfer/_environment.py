@@ -12,6 +12,7 @@ import re
 import sys
 from types import ModuleType
 
+from aioresilient._model.paths import url_refusal
 from aioresilient._model.urls import is_local
 from aioresilient.errors import ManifestError
 
@@ -36,11 +37,14 @@ def repository() -> str:
 
 def cache_folder() -> str:
     home = os.environ.get("FLASHINFER_WORKSPACE_BASE", os.path.expanduser("~"))
-    return os.path.abspath(
+    folder = os.fspath(
         getattr(imported_loader(), "FLASHINFER_CUBIN_DIR", None)
         or _configured_folder()
         or os.path.join(home, ".cache", "flashinfer", "cubins")
     )
+    if refusal := url_refusal(folder):
+        raise ManifestError(f"FlashInfer's cache {refusal}")
+    return os.path.abspath(folder)
 
 
 def _configured_folder() -> str | None:
