@@ -21,6 +21,7 @@ from aioresilient._api.options import (
 from aioresilient._api.runner import EngineRunner
 from aioresilient._model.manifest import Manifest
 from aioresilient._model.request import SourceLike, StrPath
+from aioresilient._model.settings import Timeouts
 from aioresilient._retry import Retry
 from aioresilient._tasks.threads import outwait
 
@@ -66,7 +67,7 @@ class Client:
             retry=retry,
             transport=transport,
         )
-        self._session = EngineRunner(replace(settings, keep_idle=True))
+        self._runner = EngineRunner(replace(settings, keep_idle=True))
 
     @overload
     async def prefetch(
@@ -84,7 +85,7 @@ class Client:
     ) -> Path | list[Path]:
         """`aioresilient.prefetch`, on this client."""
         request = prefetch_request(source, to, options)
-        paths = await self._session.download(request, options.get("progress")).wait()
+        paths = await self._runner.download(request, options.get("progress")).wait()
         return prefetch_result(request, paths)
 
     @overload
@@ -103,7 +104,7 @@ class Client:
     ) -> Job[Path | list[Path]]:
         """`aioresilient.start_prefetch`, on this client. Closing the client cancels the job."""
         request = prefetch_request(source, to, options)
-        call = self._session.download(request, options.get("progress"))
+        call = self._runner.download(request, options.get("progress"))
         return Job(call, partial(prefetch_result, request))
 
     async def fetch(
@@ -111,13 +112,13 @@ class Client:
     ) -> Path:
         """`aioresilient.fetch`, on this client."""
         request = fetch_request(url, to, options)
-        [path] = await self._session.download(request, options.get("progress")).wait()
+        [path] = await self._runner.download(request, options.get("progress")).wait()
         return path
 
     async def resolve(self, source: SourceLike, **options: Unpack[ResolveOptions]) -> Manifest:
         """List the files that `prefetch` would fetch, pinned to the version that is there now."""
         request = resolve_request(source, options)
-        [resolved] = await self._session.resolve(request, options.get("progress")).wait()
+        [resolved] = await self._runner.resolve(request, options.get("progress")).wait()
         return resolved.manifest
 
     async def download(
@@ -133,26 +134,32 @@ class Client:
 
     async def aclose(self) -> None:
         """Cancel its calls and jobs, wait for their clean-up, and close its connections."""
-        if closing := self._session.close():
+        if closing := self._runner.close():
             await outwait(closing.watch(), limit=None)
             closing.result()
 
     def close(self) -> None:
         """`aclose`, for blocking code."""
-        if closing := self._session.close():
+        if closing := self._runner.close():
             closing.block()
             closing.result()
 
     async def __aenter__(self) -> Self:
-        self._session.check_open()
+        self._runner.check_open()
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
         await self.aclose()
 
     def __enter__(self) -> Self:
-        self._session.check_open()
+        self._runner.check_open()
         return self
 
     def __exit__(self, *exc_info: object) -> None:
         self.close()
+
+
+def with_timeouts(client: Client, timeouts: Timeouts) -> Client:
+    """The one hook for this package's tests: it replaces an unused client's internal timeouts."""
+    client._runner = EngineRunner(replace(client._runner.settings, timeouts=timeouts))
+    return client

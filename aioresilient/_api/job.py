@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
 from aioresilient._api.call import FORESEEN, Call
+from aioresilient._model.events import Event, FilesPublished
 from aioresilient._progress.snapshot import Progress
 from aioresilient._progress.summary import at_rest, summary
 from aioresilient._tasks.threads import outwait
@@ -42,7 +43,7 @@ class Job(Generic[T_co]):
         self._outcome_seen = False
         self._changed = _signal()
         self._reported = _signal()
-        call.tracker.on_landed = self._wake
+        call.tracker.listeners.append(self._on_event)
         self._work.ended.add_done_callback(lambda _: self._wake())
         if call.reporter.wanted:
             self._start_reporting()
@@ -127,7 +128,7 @@ class Job(Generic[T_co]):
 
     def _files(self) -> Iterator[Path | concurrent.futures.Future[None]]:
         """The files that have landed and, whenever there are no more yet, what to wait for."""
-        landed, read = self._call.tracker.landed, 0
+        landed, read = self._call.tracker.published, 0
         given: set[str] = set()  # A file lands again if its source is listed again, or named twice.
         while True:
             # Both are read before the list is, so that nothing lands unseen in between.
@@ -140,6 +141,10 @@ class Job(Generic[T_co]):
             if over:
                 return
             yield changed
+
+    def _on_event(self, event: Event) -> None:
+        if isinstance(event, FilesPublished):
+            self._wake()
 
     def _wake(self) -> None:
         changed, self._changed = self._changed, _signal()

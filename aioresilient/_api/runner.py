@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class _Share:
-    """One process's part of a session."""
+class _ProcessState:
+    """One process's part of a runner."""
 
     def __init__(self, settings: Settings) -> None:
         self.engine = Engine(settings)
@@ -42,11 +42,11 @@ class EngineRunner:
     """What every face holds. One that is dropped closes itself once its last call has ended."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        # A child keeps its parent's share untouched: their sockets are the same ones.
-        self._shares: dict[int, _Share] = {}
+        self.settings = settings
+        # A child keeps its parent's state untouched: their sockets are the same ones.
+        self._states: dict[int, _ProcessState] = {}
         self._closed = False
-        self._finalizer = weakref.finalize(self, _start_closing, self._shares)
+        self._finalizer = weakref.finalize(self, _start_closing, self._states)
         self._finalizer.atexit = False
 
     def download(self, request: Request, progress: Listener = None) -> Call[list[Path]]:
@@ -63,20 +63,20 @@ class EngineRunner:
         command: str,
     ) -> Call[T]:
         self.check_open()
-        warn_of_ignored_options(request, self._settings, command)
+        warn_of_ignored_options(request, self.settings, command)
         tracker = ProgressTracker()
         reporter = Reporter(progress, tracker)
         pid = os.getpid()
-        share = self._shares.get(pid) or self._shares.setdefault(pid, _Share(self._settings))
+        state = self._states.get(pid) or self._states.setdefault(pid, _ProcessState(self.settings))
 
         async def run() -> T:
             if self._closed:  # Meanwhile, so that the closing may have missed this call.
                 raise asyncio.CancelledError
-            return await method(share.engine, request, tracker)
+            return await method(state.engine, request, tracker)
 
         work = LoopTask(run)
-        share.running.add(work)
-        work.ended.add_done_callback(lambda _: share.running.discard(work))
+        state.running.add(work)
+        work.ended.add_done_callback(lambda _: state.running.discard(work))
         if self._closed:
             work.cancel()
         return Call(work, tracker, reporter)
@@ -89,9 +89,9 @@ class EngineRunner:
         """Start cancelling its calls and closing its connections. None if it was never used."""
         self._closed = True
         self._finalizer.detach()
-        return _start_closing(self._shares)
+        return _start_closing(self._states)
 
 
-def _start_closing(shares: dict[int, _Share]) -> LoopTask[None] | None:
-    share = shares.get(os.getpid())
-    return None if share is None else LoopTask(share.close)
+def _start_closing(states: dict[int, _ProcessState]) -> LoopTask[None] | None:
+    state = states.get(os.getpid())
+    return None if state is None else LoopTask(state.close)

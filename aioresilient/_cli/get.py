@@ -68,7 +68,7 @@ def _download(invocation: "Invocation", output: Output) -> None:
 def _list(invocation: "Invocation", output: Output) -> None:
     from aioresilient._cli.inventory import FileTotals, show_files
 
-    surveys = invocation.run(invocation.engine.survey)
+    surveys = invocation.run(invocation.engine.inventory)
     show_files(surveys, output, ("present", "missing", "wrong"))
     wanted = FileTotals.of(surveys, "missing", "wrong")
     present = FileTotals.of(surveys, "present")

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Literal, Self
 
 from aioresilient._cli.output import Output
-from aioresilient._engine.manifest import Inventory
 from aioresilient._model.entry import Entry
 from aioresilient._progress.summary import count, size
+from aioresilient._store.scan import Inventory
 
 State = Literal["present", "missing", "wrong"]
 

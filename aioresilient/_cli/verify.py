@@ -11,7 +11,7 @@ from aioresilient.errors import IntegrityError
 
 if TYPE_CHECKING:
     from aioresilient._cli.invocation import Invocation
-    from aioresilient._engine.manifest import Inventory
+    from aioresilient._store.scan import Inventory
 
 _EXAMPLES = """\b
 Examples:
@@ -44,7 +44,7 @@ def verify(output: Output, /, *, repair: bool, **typed: Any) -> None:
     invocation = prepare(options, output).amended(distrust=True)
     surveys = [
         replace(survey, missing=tuple(entry for entry in survey.missing if not entry.optional))
-        for survey in invocation.run(invocation.engine.survey)
+        for survey in invocation.run(invocation.engine.inventory)
     ]
     show_files(surveys, output, ("missing", "wrong"))
     good, bad = FileTotals.of(surveys, "present"), FileTotals.of(surveys, "missing", "wrong")

@@ -1,261 +1,174 @@
-"""Fetching a claimed file until its bytes are right: which places to use, and in what order.
+"""Which of a file's mirrors to try next. This is a choice of where; the retry policy says when.
 
-With a digest, all places share the first round. If that gives wrong bytes, each gets a round to
-itself, which shows who is to blame. Without a digest nothing could show that, so places never mix.
+Local copies come first. With a digest, all mirrors then share the file. If that gives wrong bytes,
+each is tried alone, which shows which is at fault. Without a digest nothing could show that, so
+mirrors are only ever tried alone.
+
+One attempt goes through the mirrors once. If any deserves another turn, the attempt ends in a
+`RestartError`, for the policy to judge.
 """
 
 import contextlib
 from collections import deque
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from time import monotonic
 
-from aioresilient._engine.context import Context
-from aioresilient._engine.kit import disk_threads, logger
-from aioresilient._engine.ranges.downloader import Fetch
-from aioresilient._engine.ranges.mirror import Place
-from aioresilient._engine.ranges.small import SmallRead
-from aioresilient._engine.ranges.state import Assembly, SizeMismatchError, Stop
-from aioresilient._engine.sinks import DiskSink, MemorySink, Sink
-from aioresilient._model.digest import Digest
-from aioresilient._model.failures import SourceChangedError
-from aioresilient._model.paths import printable
-from aioresilient._model.ranges import RangeSet
-from aioresilient._progress.tracker import Counters
-from aioresilient._requests.retrying import tell_of_leaving
-from aioresilient._sources.base import Decoding
-from aioresilient._store.claim import SMALL, Claim
-from aioresilient._store.layout import ContentId, identity_of
-from aioresilient._store.partial import PartialFile
-from aioresilient.errors import (
-    DiskError,
-    IntegrityError,
-    NotFoundError,
-    TransferError,
-    UnavailableError,
+from aioresilient._engine.ranges.mirror import Mirror, log_failover
+from aioresilient._engine.sinks.base import FileClaim, LocalCopy
+from aioresilient._model.entry import Entry
+from aioresilient._model.failures import (
+    ContentError,
+    MirrorsFailedError,
+    RestartError,
+    StaleListingError,
 )
+from aioresilient._model.paths import printable
+from aioresilient._progress.log import logger
+from aioresilient._requests.retrying import RequestLimits
+from aioresilient._sources.base import Decoding, listed_version
+from aioresilient._sources.table import SourceTable
+from aioresilient._store.layout import ContentId, identity_of
+from aioresilient.errors import DiskError, NotFoundError, TransferError, UnavailableError
 
-_TRIES = 3
-_PATIENCE_WITH_CHOICE = 5.0
-
-
-@dataclass(frozen=True, slots=True)
-class Arrived:
-    """A whole copy on this machine."""
-
-    paths: tuple[str, ...]
-    """It is at one of these."""
-    size: int | None = None
-    content: ContentId | None = None
+_ATTEMPTS = 3
+"""The last is by one plain request, which also serves where ranges come wrong."""
 
 
-class DigestMismatchError(Exception):
-    def __init__(self, names: str, expected: Digest, actual: str) -> None:
-        found = replace(expected, hex=actual)
-        super().__init__(f"the bytes from {names} have {found} and not {expected}")
+@dataclass(slots=True)
+class Candidate:
+    """The mirrors of one download."""
+
+    mirrors: list[Mirror]
+    identity: str
+    """Names the bytes that they should give."""
+    copy_of: ContentId | None = None
+    """What the bytes are, if the mirror is a local copy."""
+    alone: bool = False
+    split: bool = True
+    give_up_after: float | None = None
 
 
-class Rounds:
-    def __init__(self, context: Context, claim: Claim, tally: Counters) -> None:
-        self._context = context
-        self._claim = claim
-        self._entry = claim.entry
-        self._tally = tally
-        self._fetch: Fetch | None = None
-        self._suspects: list[tuple[str, RangeSet, bytes]] = []
-        """Who gave which bytes to a file that came out wrong, and their hash."""
-        self._faults: set[str] = set()
+class Failover:
+    def __init__(
+        self, entry: Entry, copies: Sequence[LocalCopy], sources: SourceTable, limits: RequestLimits
+    ) -> None:
+        self._entry = entry
+        self._copies = copies
+        self._sources = sources
+        self._limits = limits
+        self._attempt = 1
+        self._untried: deque[str] | None = None
+        """The URLs that this attempt has yet to try alone. None until it has come to that."""
+        self._try_again: list[str] = []
+        self._worst: ContentError | TransferError | None = None
+        self._unlogged: tuple[Mirror, Exception] | None = None
+        self._logged: set[str] = set()
 
-    async def run(self, nearby: Sequence[Arrived]) -> Arrived:
-        for copy in nearby:
-            with contextlib.suppress(
-                NotFoundError, SourceChangedError, SizeMismatchError, DigestMismatchError
-            ):
-                if self._entry.digest or copy.content:
-                    return await self._copy(copy)
-        places = self._context.places(self._entry)
-        if self._entry.digest is None:
-            return await self._one_by_one(self._best_first(places), tries=_TRIES)
-        try:
-            return await self._first_round(places, self._entry.digest)
-        except (SourceChangedError, SizeMismatchError, DigestMismatchError) as failure:
-            self._tell_of_fault(failure)
-        places.sort(key=lambda place: place.spans.total)
-        return await self._one_by_one([place.url for place in places], tries=_TRIES - 1)
-
-    async def _first_round(self, places: list[Place], expected: Digest) -> Arrived:
-        kit, claim, size = self._context.kit, self._claim, self._entry.size
-        if not size or not claim.small or len(places) > 1 or kit.pool.max_rate:
-            return await self._round(places, str(expected))
-        data = await SmallRead(kit, places[0], self._entry, self._tally).run()
-        if len(data) < size:
-            places[0].spans.add(0, len(data))
-            return await self._round(places, str(expected), start=data)
-        if (actual := expected.of(data)) != expected.hex:
-            raise DigestMismatchError(places[0].reader.name, expected, actual)
-        content = ContentId(str(expected))
-        await kit.small_files.run((claim, data, content))
-        return Arrived(claim.layout.locations(self._entry), size, content)
-
-    def _tell_of_fault(self, fault: Exception) -> None:
-        if str(fault) not in self._faults:
-            self._faults.add(str(fault))
-            logger.warning("Fetching %s again: %s", printable(self._entry.path), fault)
-
-    async def _copy(self, copy: Arrived) -> Arrived:
-        content = copy.content or ContentId(str(self._entry.digest))
-        for path in copy.paths[:-1]:
-            with contextlib.suppress(NotFoundError):
-                return await self._round([self._context.local_place(path)], content)
-        return await self._round([self._context.local_place(copy.paths[-1])], content)
-
-    def _best_first(self, places: list[Place]) -> list[str]:
-        """A place whose bytes are here in part or whole comes first, and a failing one last."""
-        claim, now = self._claim, monotonic()
-        begun = {other.header.identity for other in claim.leftovers if other.header}
-        begun |= {claim.known.identity} if claim.known else set()
-
-        def rank(place: Place) -> tuple[bool, bool]:
-            failing = now < max(place.host.shunned_until, place.host.paused_until)
-            return failing, bool(begun) and identity_of(None, place.url) not in begun
-
-        return [place.url for place in sorted(places, key=rank)]
-
-    async def _one_by_one(self, urls: list[str], *, tries: int) -> Arrived:
-        """Give each place up to `tries` rounds alone, in turn.
-
-        The last is one plain request, which also serves where ranges come wrong, or each with
-        another validator.
-        """
+    def candidates(self, claim: FileClaim) -> Iterator[Candidate]:
+        """Those of one attempt. Each is to be tried within `on_failure`."""
         entry = self._entry
-        queue = deque((url, 1) for url in urls)
-        worst: Exception | None = None
-        while queue:
-            url, tried = queue.popleft()
-            patience = _PATIENCE_WITH_CHOICE if tried == 1 and len(urls) > 1 else None
-            place = self._context.place(entry, url)
-            if entry.digest and tried == 1 and isinstance(place.reader, Decoding):
-                place.reader.decodes = False  # The first round's guess may have been the fault.
-            try:
-                identity = identity_of(entry.digest, url)
-                return await self._round([place], identity, patience, split=tried < tries)
-            except DiskError:
-                raise
-            except (
-                SourceChangedError,
-                SizeMismatchError,
-                DigestMismatchError,
-                TransferError,
-            ) as failure:
-                wrong = not isinstance(failure, TransferError)
-                if wrong and entry.digest is None and entry.version and url == entry.urls[0]:
-                    raise SourceChangedError(str(failure)) from None  # Its listing is out of date.
-                if tried < tries if wrong else patience and isinstance(failure, UnavailableError):
-                    queue.append((url, tried + 1))
-                if queue and wrong:
-                    self._tell_of_fault(failure)
-                elif queue:
-                    tell_of_leaving(place.host, entry.path, failure)
-                if worst is None or _weight(failure) >= _weight(worst):
-                    worst = failure
-        if isinstance(worst, TransferError):
-            raise worst
-        if isinstance(worst, SourceChangedError):
-            raise IntegrityError(f"{worst}; run again once it has settled")
-        raise IntegrityError(f"{worst}; nothing was published, so check the source and any proxy")
-
-    async def _round(
-        self,
-        places: list[Place],
-        origin: str | ContentId,
-        patience: float | None = None,
-        *,
-        split: bool = True,
-        start: memoryview | None = None,
-    ) -> Arrived:
-        """Fetch, verify and publish. `origin` is the bytes' identity, or all that a copy is."""
-        identity = origin if isinstance(origin, str) else origin.identity
-        file = self._assembly(origin, split=split)
-        self._fetch = Fetch(self._context.kit, file, places, patience=patience)
-        keep = True
-        try:
-            await self._prepare(file, identity)
-            if start:
-                await file.start_with(start)
-            await self._fetch.run()
-            content = ContentId(identity, file.version) if isinstance(origin, str) else origin
-            if not file.unchanged:
-                assert file.sink is not None
-                assert file.size is not None
-                await self._verify(file.sink, file.size, places)
-                await file.sink.publish(content, file.size)
-            return Arrived(self._claim.layout.locations(self._entry), file.size, content)
-        except (SourceChangedError, DigestMismatchError):
-            keep = False
-            raise
-        finally:
-            if file.sink is not None:
-                await file.sink.close(keep=keep)
-
-    def _assembly(self, origin: str | ContentId, *, split: bool) -> Assembly:
-        claim, known = self._claim, self._claim.known
-        entry = self._entry if split else replace(self._entry, split=False)
-
-        async def open_sink(size: int | None, version: str | None) -> Sink:
-            if size is not None and size <= SMALL:
-                return MemorySink(self._context.kit, claim)
-            content = ContentId(origin, version) if isinstance(origin, str) else origin
-            return self._on_disk(
-                await disk_threads.run(claim.begin, content, size, undo=PartialFile.discard)
-            )
-
-        version = known.version if known and known.identity == origin else None
-        return Assembly(entry, self._tally, open_sink, known_version=version)
-
-    def _on_disk(self, partial: PartialFile) -> DiskSink:
-        assert self._fetch is not None
-        return DiskSink(self._claim, partial, self._fetch.fail)
-
-    async def _prepare(self, file: Assembly, identity: str) -> None:
-        """Resume if possible. A file that needs nothing from its first reply starts at once."""
-        claim, entry = self._claim, self._entry
-        if claim.leftovers and (
-            partial := await disk_threads.run(claim.resume, identity, undo=_leave)
-        ):
-            file.resume(self._on_disk(partial), partial.checkpoint.size, partial.checkpoint.version)
-        elif entry.size == 0 or (entry.size is not None and entry.digest is not None):
-            file.version = entry.version if entry.digest is None else None
-            try:
-                await file.open_sink()
-            except Stop as stopped:
-                raise stopped.__cause__ or stopped from None
-
-    async def _verify(self, sink: Sink, size: int, places: list[Place]) -> None:
-        expected = self._entry.digest
-        if expected is None:
+        if self._copies:
+            yield from self._local_candidates()
+            self._copies = ()
+        if self._untried is None and entry.digest is not None:
+            mirrors = [self._mirror(url) for url in self._sources.required_urls(entry)]
+            yield Candidate(mirrors, str(entry.digest))
+            self._try_again = [m.url for m in sorted(mirrors, key=lambda m: m.delivered.total)]
             return
-        actual = await sink.digest(expected, size)
-        if actual != expected.hex:
-            givers = [place for place in places if place.spans]
-            if len(givers) > 1:
-                self._suspects = [
-                    (place.reader.name, place.spans, await sink.fingerprint(place.spans))
-                    for place in givers
-                ]
-            names = " and ".join(place.reader.name for place in givers) or self._entry.path
-            raise DigestMismatchError(names, expected, actual)
-        for name, spans, fingerprint in self._suspects:
-            if fingerprint != await sink.fingerprint(spans):
-                logger.warning("%s sent wrong bytes, which another place has made good", name)
+        if self._untried is None:
+            self._untried = deque(self._best_first(claim))
+        while self._untried:
+            self._log_last_failure()
+            yield self._alone(self._untried[0])
+            self._untried.popleft()
+
+    @contextlib.contextmanager
+    def on_failure(self, candidate: Candidate) -> Iterator[None]:
+        """Swallow a failure that the next candidate may make good."""
+        try:
+            yield
+        except (ContentError, TransferError) as failure:
+            if candidate.copy_of is not None and isinstance(failure, ContentError | NotFoundError):
+                return
+            if isinstance(failure, DiskError):
+                raise
+            if not candidate.alone and not isinstance(failure, ContentError):
+                raise
+            self._note_failure(candidate, failure)
+
+    def exhausted(self) -> Exception:
+        """The error of an attempt whose candidates have all failed."""
+        worst = self._worst
+        assert worst is not None
+        self._untried, self._try_again = deque(self._try_again), []
+        self._attempt += 1
+        if not self._untried:
+            return worst.final if isinstance(worst, RestartError) else worst
+        return worst if isinstance(worst, RestartError) else MirrorsFailedError(str(worst), worst)
+
+    def _note_failure(self, candidate: Candidate, failure: ContentError | TransferError) -> None:
+        mirror, wrong = candidate.mirrors[0], isinstance(failure, ContentError)
+        if wrong and listed_version(self._entry, mirror.url):
+            raise StaleListingError(str(failure)) from None
+        cut_short = candidate.give_up_after is not None and isinstance(failure, UnavailableError)
+        if candidate.alone and (self._attempt < _ATTEMPTS if wrong else cut_short):
+            self._try_again.append(mirror.url)
+        if self._worst is None or _rank(failure) >= _rank(self._worst):
+            self._worst = failure
+        self._unlogged = mirror, failure
+
+    def _log_last_failure(self) -> None:
+        """Only once something else is being tried. Or else the failure is raised."""
+        if self._unlogged is None:
+            return
+        (mirror, failure), self._unlogged = self._unlogged, None
+        if not isinstance(failure, ContentError):
+            log_failover(mirror, self._entry.path, failure)
+        elif str(failure) not in self._logged:
+            self._logged.add(str(failure))
+            logger.warning("Fetching %s again: %s", printable(self._entry.path), failure)
+
+    def _local_candidates(self) -> Iterator[Candidate]:
+        digest = self._entry.digest
+        for copy in self._copies:
+            if content := copy.content or (digest and ContentId(str(digest))):
+                for path in copy.paths:
+                    yield Candidate([self._mirror(path)], content.identity, copy_of=content)
+
+    def _alone(self, url: str) -> Candidate:
+        assert self._untried is not None
+        digest, mirror = self._entry.digest, self._mirror(url)
+        first_turn = self._attempt == (2 if digest else 1)
+        if digest and first_turn and isinstance(mirror.reader, Decoding):
+            mirror.reader.decodes = False  # The first attempt's guess may have been the fault.
+        can_fail_over = first_turn and len(self._sources.online_urls(self._entry)) > 1
+        return Candidate(
+            [mirror],
+            identity_of(digest, url),
+            alone=True,
+            split=self._attempt < _ATTEMPTS,
+            give_up_after=self._limits.timeouts.failover if can_fail_over else None,
+        )
+
+    def _best_first(self, claim: FileClaim) -> list[str]:
+        """A mirror whose bytes are here in part or whole comes first, and a failing one last."""
+        begun = {*claim.unfinished, *([claim.known.identity] if claim.known else ())}
+        now = monotonic()
+
+        def rank(url: str) -> tuple[bool, bool]:
+            host = self._mirror(url).host
+            failing = now < max(host.avoid_until, host.paused_until)
+            return failing, bool(begun) and identity_of(None, url) not in begun
+
+        return sorted(self._sources.required_urls(self._entry), key=rank)
+
+    def _mirror(self, url: str) -> Mirror:
+        return Mirror.at(url, self._entry, self._sources.of(url), self._limits.limiter)
 
 
-def _leave(partial: PartialFile | None) -> None:
-    if partial is not None:
-        partial.release(partial.checkpoint)
-
-
-def _weight(failure: Exception) -> int:
-    """How much a failure says about why no place could give the file."""
-    return (
-        0 if isinstance(failure, NotFoundError) else 1 if isinstance(failure, TransferError) else 2
-    )
+def _rank(failure: Exception) -> int:
+    """How much a failure says about why no mirror could give the file."""
+    if isinstance(failure, ContentError):
+        return 2
+    return 0 if isinstance(failure, NotFoundError) else 1

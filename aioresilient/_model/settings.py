@@ -12,6 +12,26 @@ DEFAULT_POLICY = Retry(attempts=None, timeout=120.0, backoff=Backoff(initial=0.1
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Timeouts:
+    """The engine's own times, in seconds. No option sets them, but tests shorten them."""
+
+    read: float = 4.0
+    """After which a silent connection is first replaced. Each time, the wait doubles."""
+    first_reply: float = 15.0
+    """After which a host that has never answered is given up."""
+    failover: float = 5.0
+    """Without progress, after which a file that has no digest goes to its next mirror."""
+    checkpoint: float = 0.1
+    """Between the entries of a journal."""
+    heartbeat: float = 1.0
+    """Between the signs to other processes that a partial file's owner is alive."""
+    foreign_lock: float = 30.0
+    """To wait for huggingface_hub, which keeps no journal, and writes only every 10 MiB."""
+    idle_lock: float = 900.0
+    """To wait for a process that is alive but gains no byte: more than a server may ask for."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Settings:
     token: str | bool | None = field(default=None, repr=False)
     """For the Hub's endpoint. None looks where huggingface_hub does, and False sends none."""
@@ -25,9 +45,6 @@ class Settings:
     transport: Callable[[], Any] | None = None
     keep_idle: bool = False
     """Connections stay open for a moment after the last call has succeeded, for the next one."""
-    silence: float = 4.0
-    """Seconds after which a silent connection is first replaced. Each time, the wait doubles."""
-    first_answer: float = 15.0
-    """Seconds after which a host that has never answered is given up."""
+    timeouts: Timeouts = Timeouts()
     transient_statuses: frozenset[int] = frozenset()
     """HTTP statuses to retry beside the usual ones."""

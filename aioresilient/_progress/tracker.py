@@ -4,44 +4,27 @@ import heapq
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 from aioresilient._model.entry import Entry
+from aioresilient._model.events import Event, FileFinished, FilesListed
+from aioresilient._progress.counters import Counters
 from aioresilient._progress.snapshot import FileProgress, Progress
 
 _RATE_WINDOW = 3.0
 _FILES_SHOWN = 8
 
 
-class Counters:
-    """The counts of one file, or of one listing. Callers that share a transfer read the same."""
-
-    __slots__ = ("_until", "_why", "done", "moved", "retries", "size")
-
-    def __init__(self, size: int | None = None) -> None:
-        self.size = size
-        self.done = 0
-        """The most that the file has ever held, so that starting again does not lower it."""
-        self.moved = 0
-        self.retries = 0
-        self._why: str | None = None
-        self._until = 0.0
-
-    def wait(self, why: str, seconds: float) -> None:
-        self._why, self._until = why, time.monotonic() + seconds
-
-    @property
-    def waiting(self) -> str | None:
-        return self._why if time.monotonic() < self._until else None
-
-
 class ProgressTracker:
+    """Adds up a call's events and its running files' counters, and passes the events on."""
+
     def __init__(self) -> None:
-        self.landed: list[str] = []
+        self.listeners: list[Callable[[Event], None]] = []
+        """They are called on the I/O loop."""
+        self.published: list[str] = []
         """Files under their final names, those that were there already included."""
-        self.on_landed: Callable[[], None] | None = None
-        self.asking = Counters()
-        """For the requests that belong to no file."""
+        self.general = Counters()
+        """For the work that belongs to no file."""
         self._state = threading.Lock()
         self._active: dict[object, tuple[Entry, Counters]] = {}
         self._files_total: int | None = None
@@ -50,52 +33,56 @@ class ProgressTracker:
         self._shown = 0
         self._samples: deque[tuple[float, int]] = deque()
 
-    def expect(self, entries: Sequence[Entry]) -> None:
-        """Start counting these files, also again after a source has changed."""
+    def emit(self, event: Event) -> None:
         with self._state:
-            self._files_total = len(entries)
-            self._known_total = sum(entry.size or 0 for entry in entries)
-            self._unknown = sum(entry.size is None for entry in entries)
-            self._files_done = self._bytes_done = 0
+            if isinstance(event, FileFinished):
+                self._count(event.entry, event.size)
+            elif isinstance(event, FilesListed):
+                self._expect(event.entries)
+            else:
+                self.published += event.paths
+        for listener in self.listeners:
+            listener(event)
 
-    def follow(self, entry: Entry, tally: Counters) -> object:
-        """Show a file as on its way, until `unfollow` is given what this returns."""
-        ticket = object()
+    def _expect(self, entries: Sequence[Entry]) -> None:
+        self._files_total = len(entries)
+        self._known_total = sum(entry.size or 0 for entry in entries)
+        self._unknown = sum(entry.size is None for entry in entries)
+        self._files_done = self._bytes_done = 0
+
+    def _count(self, entry: Entry, size: int) -> None:
+        self._files_done += 1
+        self._bytes_done += size if entry.size is None else entry.size
+        if entry.size is None:
+            self._unknown -= 1
+            self._known_total += size
+
+    def track(self, entry: Entry, counters: Counters) -> object:
+        """Show a file as on its way, until `untrack` is given what this returns."""
+        key = object()
         with self._state:
-            self._active[ticket] = entry, tally
+            self._active[key] = entry, counters
             if not self._samples:  # So that the first snapshot has a rate, however late it comes.
-                self._samples.append((time.monotonic(), tally.moved))
-        return ticket
+                self._samples.append((time.monotonic(), counters.moved))
+        return key
 
-    def unfollow(self, ticket: object) -> None:
+    def untrack(self, key: object) -> None:
         with self._state:
-            _, tally = self._active.pop(ticket)
-            self._moved += tally.moved
-            self._retries += tally.retries
-
-    def count(self, entry: Entry, size: int) -> None:
-        """The file is dealt with. `size` matters if the entry has none."""
-        with self._state:
-            self._files_done += 1
-            self._bytes_done += size if entry.size is None else entry.size
-            if entry.size is None:
-                self._unknown -= 1
-                self._known_total += size
-
-    def land(self, paths: Iterable[str]) -> None:
-        self.landed.extend(paths)
-        if self.on_landed is not None:
-            self.on_landed()
+            _, counters = self._active.pop(key)
+            self._moved += counters.moved
+            self._retries += counters.retries
 
     def snapshot(self) -> Progress:
         with self._state:
             active = list(self._active.values())
-            tallies = [self.asking, *(tally for _, tally in active)]
-            done = self._shown = max(self._shown, self._bytes_done + sum(t.done for t in tallies))
+            all_counters = [self.general, *(counters for _, counters in active)]
+            done = self._shown = max(
+                self._shown, self._bytes_done + sum(t.done for t in all_counters)
+            )
             total = self._total(active)
             if total is not None and self._files_done == self._files_total:
                 done = total
-            rate = self._rate(self._moved + sum(tally.moved for tally in tallies))
+            rate = self._rate(self._moved + sum(counters.moved for counters in all_counters))
             largest = heapq.nlargest(_FILES_SHOWN, active, key=lambda pair: pair[1].size or 0)
             return Progress(
                 bytes_done=done,
@@ -104,11 +91,13 @@ class ProgressTracker:
                 files_total=self._files_total,
                 rate=rate,
                 time_left=(total - done) / rate if total is not None and rate else None,
-                retries=self._retries + sum(tally.retries for tally in tallies),
-                waiting=next(filter(None, (tally.waiting for tally in tallies)), None),
+                retries=self._retries + sum(counters.retries for counters in all_counters),
+                waiting=next(filter(None, (counters.waiting for counters in all_counters)), None),
                 active=tuple(
-                    FileProgress(path=entry.path, bytes_done=tally.done, bytes_total=tally.size)
-                    for entry, tally in largest
+                    FileProgress(
+                        path=entry.path, bytes_done=counters.done, bytes_total=counters.size
+                    )
+                    for entry, counters in largest
                 ),
             )
 

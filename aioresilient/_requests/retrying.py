@@ -1,80 +1,191 @@
-"""The engine's use of the combinator: queueing for a slot, judging silence, and giving up."""
+"""The attempts at one request: queue for a slot, try, tell the limiter, and ask the retry policy.
 
-import asyncio
+Every request of the engine goes through `RequestRetry.run`, be it for a range, a small file or a
+page of a listing.
+"""
+
 import math
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from time import monotonic
-from typing import TypeVar, cast
-from weakref import WeakKeyDictionary
+from typing import TypeVar
 
-from aioresilient._engine.kit import Kit, logger
-from aioresilient._model.failures import TransientError
-from aioresilient._model.paths import printable
-from aioresilient._progress.tracker import Counters
-from aioresilient._requests.host import Host, Owner, Slot
-from aioresilient._retry import ProgressProbe, RetryEvent, call_while_progressing, is_transient
+from aioresilient._model.failures import RestartError, TransientError
+from aioresilient._model.settings import Timeouts
+from aioresilient._progress.counters import Counters
+from aioresilient._progress.log import describe, logger
+from aioresilient._requests.host import Host, Slot, SlotOwner
+from aioresilient._requests.limiter import ConnectionLimiter
+from aioresilient._retry import (
+    ProgressProbe,
+    Retry,
+    RetryEvent,
+    call_while_progressing,
+    is_transient,
+)
 from aioresilient._retry.decision import LONGEST_ASKED_WAIT
-from aioresilient.errors import CircuitOpenError, NotFoundError, TransferError, UnavailableError
+from aioresilient.errors import CircuitOpenError, UnavailableError
 
 T = TypeVar("T")
 
-LONGEST_SILENCE = 60.0
-_WARN_EVERY = 30.0
-_warned_until: WeakKeyDictionary[Host, float] = WeakKeyDictionary()
+LONGEST_READ_TIMEOUT = 60.0
 
 
-class Effort(ProgressProbe):
-    """One run of attempts. It is the combinator's `Headway`."""
+@dataclass(frozen=True, slots=True)
+class RequestLimits:
+    """What all requests of one engine are subject to."""
 
+    limiter: ConnectionLimiter
+    policy: Retry
+    restart_policy: Retry
+    """The same policy, for starting again what consists of such requests."""
+    timeouts: Timeouts
+    has_answered: Callable[[str], bool]
+    """Whether any reply has come from a host, if only an error."""
+
+
+class RequestRetry(ProgressProbe):
     def __init__(
-        self, kit: Kit, tally: Counters, hosts: list[Host], *, limit: float | None = None
+        self,
+        limits: RequestLimits,
+        host: Host,
+        owner: SlotOwner,
+        counters: Counters,
+        name: str,
+        *,
+        give_up_after: float | None = None,
     ) -> None:
-        self.gained = 0
-        self.excused = 0.0
-        self.hosts = hosts
-        self._urgent = False
-        self._kit = kit
-        self._tally = tally
-        self._limit = limit or math.inf
+        """`give_up_after` is for a caller that can fail over: no wait is much longer."""
+        self.name = name
+        self._limits = limits
+        self._host = host
+        self._owner = owner
+        self._counters = counters
+        self._give_up_after = give_up_after or math.inf
+        self._slot: Slot | None = None
+        self._queued = 0.0
+        self._has_failed = False
 
-    @property
-    def own(self) -> int:
-        return self.gained
+    async def run(self, request: Callable[[Slot], Awaitable[T]]) -> T | None:
+        """`request` makes one try. The result is None if `ready` has called the attempts off."""
 
-    @property
-    def queued(self) -> float:
-        return self.excused
+        async def attempt() -> T:
+            assert self._slot is not None
+            try:
+                return await request(self._slot)
+            except Exception as error:
+                if self._is_request_failure(error):
+                    self._note_failure(error)
+                raise
+            finally:
+                self._release()
+
+        try:
+            return await call_while_progressing(self._limits.policy, attempt, self)
+        except Exception as error:
+            if self._is_request_failure(error) or isinstance(error, CircuitOpenError):
+                raise self._unavailable(error) from error
+            raise
+        finally:
+            self._release()
+
+    def read_timeout(self, exceeded: float) -> float:
+        """How long to wait for a byte, after a wait of `exceeded` seconds was not enough."""
+        wait = max(2 * exceeded, 3 * self._host.latency)
+        if exceeded:  # One last try that fills the time is better than one that overruns it.
+            left = self.time_cap - exceeded
+            wait = min(wait, left) if self._answered or left == math.inf else left
+        wait = max(self._limits.timeouts.read, min(wait, LONGEST_READ_TIMEOUT))
+        policy = self._limits.policy
+        return min(policy.attempt_timeout or wait, policy.timeout or math.inf)
+
+    # What the retry asks.
 
     @property
     def shared(self) -> int:
-        return self._tally.moved
+        return self._counters.moved
+
+    @property
+    def queued(self) -> float:
+        return self._queued
 
     @property
     def time_cap(self) -> float:
-        return self._limit if self._answered else min(self._kit.settings.first_answer, self._limit)
+        first_reply = math.inf if self._answered else self._limits.timeouts.first_reply
+        return min(first_reply, self._give_up_after)
+
+    def handles(self, error: Exception) -> bool:
+        return self._is_request_failure(error) and not self._asks_too_much(error)
+
+    async def ready(self) -> bool:
+        return await self._acquire(can_fail_over=False)
+
+    def retrying(self, event: RetryEvent) -> None:
+        if event.delay and not self._counters.waiting:
+            self._counters.wait(f"waiting to try again: {describe(event.error)}", event.delay)
+
+    # The slot.
+
+    async def _acquire(self, *, can_fail_over: bool) -> bool:
+        """Queue for the host. One who can fail over gives up when the host fails another request.
+
+        Queueing is no lack of progress, unless all of the engine's transfers stand still.
+        """
+        limiter, host = self._limits.limiter, self._host
+        while True:
+            since, moved = monotonic(), limiter.moved
+            if host.paused_until > since:
+                self._show_pause()
+            self._slot = await limiter.acquire(
+                host, self._owner, urgent=self._has_failed, can_fail_over=can_fail_over
+            )
+            now = monotonic()
+            if limiter.moved != moved or host.paused_until > since:
+                self._queued += now - since
+            if host.paused_until > now:  # Since the slot was granted.
+                self._release()
+            if self._slot is not None or can_fail_over:
+                return self._slot is not None
+
+    def _release(self) -> None:
+        if self._slot is not None:
+            self._limits.limiter.release(self._slot)
+            self._slot = None
+
+    # Failures.
+
+    def _is_request_failure(self, error: Exception) -> bool:
+        return not isinstance(error, RestartError) and is_transient(error)
+
+    def _note_failure(self, error: Exception) -> None:
+        """Tell the limiter what the failure says about the host."""
+        host, now = self._host, monotonic()
+        self._has_failed = True
+        self._counters.retries += 1
+        if isinstance(error, TransientError) and error.pushback:
+            host.answered = True
+            host.adaptive_limit.push_back(now, len(host.slots))
+        pause = _asked(error) if _asked(error) <= LONGEST_ASKED_WAIT else 0.0
+        if pause and host.paused_until <= now:
+            logger.warning("%s asks for a pause of %.0f s", host.name, pause)
+        self._limits.limiter.note_failure(host, pause)
+        if pause:
+            self._show_pause()
+
+    def _show_pause(self) -> None:
+        left = self._host.paused_until - monotonic()
+        self._counters.wait(f"waiting out a rate limit of {self._host.name}", left)
 
     @property
     def _answered(self) -> bool:
-        return any(map(self._kit.has_answered, self.hosts))
+        return self._host.answered or self._limits.has_answered(self._host.name)
 
-    def retrying(self, event: RetryEvent) -> None:
-        if event.delay and not self._tally.waiting:
-            self._tally.wait(f"waiting to try again: {describe(event.error)}", event.delay)
+    def _asks_too_much(self, error: Exception) -> bool:
+        return _asked(error) > min(self._give_up_after, LONGEST_ASKED_WAIT)
 
-    async def run(self, attempt: Callable[[], Awaitable[T]], name: str) -> T:
-        try:
-            return cast(T, await call_while_progressing(self._kit.settings.policy, attempt, self))
-        except Exception as error:
-            if is_transient(error) or isinstance(error, CircuitOpenError):
-                raise self.giving_up(error, name) from error
-            raise
-
-    def asks_too_much(self, error: Exception) -> bool:
-        return _asked(error) > min(self._limit, LONGEST_ASKED_WAIT)
-
-    def giving_up(self, error: Exception, name: str) -> UnavailableError:
-        advice = "run again later, which resumes"
-        if self.asks_too_much(error):
+    def _unavailable(self, error: Exception) -> UnavailableError:
+        advice, name = "run again later, which resumes", self.name
+        if self._asks_too_much(error):
             advice = f"it asks for a wait of {_asked(error):,.0f} s, so run again then"
         elif not self._answered:
             advice = "it never answered, so check the address, the network and any proxy"
@@ -85,123 +196,6 @@ class Effort(ProgressProbe):
             reason = f" ({reason.removeprefix(f'{name}: ')})"
         return UnavailableError(f"gave up on {name}{reason}; {advice}")
 
-    async def slot(self, host: Host, owner: Owner, *, has_choice: bool = False) -> Slot | None:
-        """Queue for the host. That is no lack of progress, unless the whole pool stands still.
-
-        With a choice, the wait ends in None when the host fails another request.
-        """
-        pool, since = self._kit.pool, monotonic()
-        moved, urgent, self._urgent = pool.moved, self._urgent, False
-        if host.paused_until > since:
-            self._tell_of_pause(host)
-        stream = await pool.acquire(host, owner, urgent=urgent, has_choice=has_choice)
-        if pool.moved != moved or host.paused_until > since:
-            self.excused += monotonic() - since
-        return stream
-
-    def silence(self, host: Host, endured: float) -> float:
-        """How long to wait for a byte, after a wait of `endured` seconds has failed."""
-        settings = self._kit.settings
-        wait = max(2 * endured, 3 * host.latency)
-        if endured:  # One last try that fills the time is better than one that overruns it.
-            left = self.time_cap - endured
-            wait = min(wait, left) if self._answered or left == math.inf else left
-        wait = max(settings.silence, min(wait, LONGEST_SILENCE))
-        policy = settings.policy
-        return min(policy.attempt_timeout or wait, policy.timeout or math.inf)
-
-    def note_failure(self, host: Host, error: Exception) -> None:
-        """Tell the pool what a failure says about the host."""
-        now = monotonic()
-        self._urgent = True
-        self._tally.retries += 1
-        host.note_failure()
-        if isinstance(error, TransientError) and error.pushback:
-            host.answered = True
-            host.growth.push_back(now, len(host.streams) + 1)
-        pause = _asked(error) if _asked(error) <= LONGEST_ASKED_WAIT else 0.0
-        if pause and host.paused_until <= now:
-            logger.warning("%s asks for a pause of %.0f s", host.name, pause)
-        # Even a pause of no length sends those who queue for it, and have a choice, elsewhere.
-        self._kit.pool.pause(host, pause)
-        if pause:
-            self._tell_of_pause(host)
-
-    def _tell_of_pause(self, host: Host) -> None:
-        self._tally.wait(
-            f"waiting out a rate limit of {host.name}", host.paused_until - monotonic()
-        )
-
 
 def _asked(error: Exception) -> float:
     return (isinstance(error, TransientError) and error.retry_after) or 0.0
-
-
-def tell_of_leaving(host: Host, path: str, reason: Exception) -> None:
-    """A host that fails thousands of files is worth a warning now and then, not one for each."""
-    now, news = monotonic(), not isinstance(reason, NotFoundError)
-    if news and isinstance(reason, TransferError):
-        news = now >= _warned_until.get(host, 0.0)
-        if news:
-            _warned_until[host] = now + _WARN_EVERY
-    log = logger.warning if news else logger.info
-    log("Trying another place for %s: %s", printable(path), reason)
-
-
-def describe(error: BaseException) -> str:
-    return printable(str(error) or type(error).__name__).rstrip(".")
-
-
-class Errand:
-    """A request that belongs to no file, such as for a page of a listing."""
-
-    streams = 0
-
-    def __init__(self, kit: Kit, tally: Counters, host: str, *, limit: float | None = None) -> None:
-        self._host = kit.pool.host(host)
-        self._effort = Effort(kit, tally, [self._host], limit=limit)
-        self._kit = kit
-        self._endured = 0.0
-
-    async def run(self, request: Callable[[float], Awaitable[T]], name: str) -> T:
-        """`request` makes one try, and is told for how long to bear silence."""
-        effort, host = self._effort, self._host
-
-        async def attempt() -> T:
-            stream = await effort.slot(host, self)
-            assert stream is not None
-            silence, since = effort.silence(host, self._endured), monotonic()
-            try:
-                result = await request(silence)
-            except Exception as error:
-                if is_transient(error):
-                    effort.note_failure(host, error)
-                    if (waited := monotonic() - since) >= 0.9 * silence:
-                        self._endured = waited
-                raise
-            finally:
-                self._kit.pool.release(stream)
-            host.answered = True
-            host.note_success()
-            return result
-
-        return await effort.run(attempt, name)
-
-
-async def while_heard(
-    request: Callable[[Callable[[], None]], Awaitable[T]], silence: float, name: str
-) -> T:
-    """Await `request`, which calls its argument at each sign of life, unless it falls silent."""
-    alarm, loop = asyncio.timeout(silence), asyncio.get_running_loop()
-
-    def heard() -> None:
-        if not alarm.expired():
-            alarm.reschedule(loop.time() + silence)
-
-    try:
-        async with alarm:
-            return await request(heard)
-    except TimeoutError:
-        if not alarm.expired():
-            raise
-        raise TransientError(f"{name} was silent for {silence:.0f} s") from None

@@ -3,12 +3,12 @@
 import os
 from collections.abc import Callable, Sequence
 
-from aioresilient._engine.kit import logger
 from aioresilient._model.entry import Entry
 from aioresilient._model.location import HubMirror, RepoLocation, parse_mirror
 from aioresilient._model.paths import printable
 from aioresilient._model.request import Request
 from aioresilient._model.urls import is_local, join, redact
+from aioresilient._progress.log import logger
 from aioresilient._sources.hub import files_url
 
 
@@ -26,27 +26,27 @@ def mirrored(
     holds the files under `repository`, which is pinned. Unless they were `listed` from a Hub in
     this call, a bare origin may just as well be a plain server, so it is tried both ways.
     """
-    places: list[Callable[[str], str]] = []
+    url_makers: list[Callable[[str], str]] = []
     for mirror in map(parse_mirror, request.mirrors):
         base = request.absolute(mirror.base) if is_local(mirror.base) else mirror.base
         if is_local(base) and not os.path.exists(base):
             logger.warning("The mirror %s does not exist", printable(base))
         if isinstance(mirror, HubMirror) and repository is not None:
-            places.append(_below(files_url(base, repository, repository.revision)))
-            places += [] if listed else [_below(base)]
+            url_makers.append(_below(files_url(base, repository, repository.revision)))
+            url_makers += [] if listed else [_below(base)]
         else:
-            places.append(_exactly(base) if single and not _is_folder(base) else _below(base))
-    if not places:
+            url_makers.append(_exactly(base) if single and not _is_folder(base) else _below(base))
+    if not url_makers:
         return entries
-    return [entry.also_at(place(entry.path) for place in places) for entry in entries]
+    return [entry.also_at(url_of(entry.path) for url_of in url_makers) for entry in entries]
 
 
 def _below(base: str) -> Callable[[str], str]:
     return lambda path: join(base, path)
 
 
-def _exactly(place: str) -> Callable[[str], str]:
-    return lambda _: place
+def _exactly(url: str) -> Callable[[str], str]:
+    return lambda _: url
 
 
 def _is_folder(base: str) -> bool:

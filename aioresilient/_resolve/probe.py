@@ -1,37 +1,37 @@
-"""Asking a place for a file's size and version, without fetching the file."""
+"""Asking a URL for a file's size and version, without fetching the file."""
 
 import asyncio
 from dataclasses import replace
 
-from aioresilient._engine.context import Context
 from aioresilient._model.entry import Entry
 from aioresilient._model.urls import origin_of, redact
-from aioresilient._requests.retrying import Errand, while_heard
+from aioresilient._sources.base import Retrier, with_read_timeout
+from aioresilient._sources.table import SourceTable
 from aioresilient.errors import IntegrityError, TransferError, UnavailableError
 
-_PATIENCE = 5.0
+_OPTIONAL_TIMEOUT = 5.0
 
 
-async def probe(context: Context, entry: Entry, url: str) -> Entry:
+async def probe(entry: Entry, url: str, sources: SourceTable, retrier: Retrier) -> Entry:
     """The entry with the size and the version that `url` has now."""
-    if context.is_on_hub(url):
-        await context.authorize()
-    reader = context.place(replace(entry, size=None, version=None), url).reader
+    source = sources.of(url)
+    await source.prepare(url)
+    reader = source.reader(url, replace(entry, size=None, version=None))
 
-    async def request(silence: float) -> Entry:
-        reply = await while_heard(lambda _: reader.open((0, 1)), silence, reader.name)
+    async def request(timeout: float) -> Entry:
+        reply = await with_read_timeout(lambda _: reader.open((0, 1)), timeout, reader.name)
         reply.close()
         return replace(entry, size=reply.size, version=reply.version)
 
-    return await Errand(context.kit, context.tracker.asking, reader.host).run(request, reader.name)
+    return await retrier(request, reader.host, reader.name)
 
 
-async def confirm_empty(context: Context, entry: Entry) -> None:
+async def confirm_empty(entry: Entry, sources: SourceTable, retrier: Retrier) -> None:
     """An empty file takes no request, but a size of 0 that was typed may be a placeholder."""
     failures: list[TransferError] = []
-    for url in context.reachable(entry):
+    for url in sources.online_urls(entry):
         try:
-            size = (await probe(context, entry, url)).size
+            size = (await probe(entry, url, sources, retrier)).size
         except TransferError as error:
             failures.append(error)
             continue
@@ -43,19 +43,20 @@ async def confirm_empty(context: Context, entry: Entry) -> None:
         raise failures[0]
 
 
-class Inquiry:
-    """Probes whose answers only add detail: a failure is no error, and a dead host is let be."""
+class OptionalProbes:
+    """Probes whose answers only add detail. A failure is no error; a dead host is asked once."""
 
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, sources: SourceTable, retrier: Retrier) -> None:
+        self._sources = sources
+        self._retrier = retrier
         self._dead: set[str] = set()
 
     async def ask(self, entry: Entry, url: str) -> Entry | None:
-        if origin_of(url) in self._dead or url not in self._context.reachable(entry):
+        if origin_of(url) in self._dead or self._sources.of(url).offline:
             return None
         try:
-            async with asyncio.timeout(_PATIENCE):
-                return await probe(self._context, entry, url)
+            async with asyncio.timeout(_OPTIONAL_TIMEOUT):
+                return await probe(entry, url, self._sources, self._retrier)
         except (TimeoutError, UnavailableError):
             self._dead.add(origin_of(url))
         except TransferError:

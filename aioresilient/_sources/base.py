@@ -1,7 +1,7 @@
-"""The one protocol of all sources: list files, and read a range.
+"""The protocol of all sources: list files, and read a range of one.
 
-A source makes one try and never sleeps: the engine owns retries, time limits and concurrency. It
-reports what went wrong by the class of its error:
+A source makes one try and never sleeps. Retries, time limits and concurrency are the engine's. A
+source says what went wrong by the class of its error:
 
 - `TransientError`, or an error that `is_transient` knows: another try may work.
 - `SourceChangedError`: the file is no longer the version that was listed.
@@ -10,11 +10,16 @@ reports what went wrong by the class of its error:
 No message holds a token, a password or the query of a URL.
 """
 
+import asyncio
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import Protocol, TypeVar, runtime_checkable
 
 from aioresilient._model.entry import Entry
+from aioresilient._model.failures import TransientError
 from aioresilient._model.ranges import ByteRange
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,10 +56,10 @@ class Reply(Protocol):
 
 
 class Reader(Protocol):
-    """One file at one place."""
+    """One file at one URL."""
 
     name: str
-    """The place, fit for messages."""
+    """The URL, fit for messages."""
     host: str
     """What shares a rate limit and a link with it: an origin, a bucket, or "local"."""
 
@@ -68,3 +73,55 @@ class Decoding(Protocol):
 
     decodes: bool
     """False takes all bytes as they come."""
+
+
+class Retrier(Protocol):
+    """Makes a request for a source, within the connection limits and under the retry policy."""
+
+    async def __call__(self, request: Callable[[float], Awaitable[T]], host: str, name: str) -> T:
+        """`request` makes one try. It is given its read timeout, in seconds."""
+
+
+class Source(Protocol):
+    """One kind of storage. `table` says which URLs it serves."""
+
+    offline: bool = False
+    """It must not be asked for anything."""
+    reply_timeout: float = 0.0
+    """The least time to allow it for the start of a reply."""
+
+    async def prepare(self, url: str) -> None:
+        """Do any slow set-up that `url` needs, such as finding a token. No timeout runs yet."""
+        return
+
+    async def list(self, url: str, retrier: Retrier) -> Listing:
+        """The file that `url` names, or else all files below it."""
+        ...
+
+    def reader(self, url: str, entry: Entry) -> Reader:
+        """A reader of `entry` at `url`, which makes no request before it is opened."""
+        ...
+
+
+def listed_version(entry: Entry, url: str) -> str | None:
+    """The version that `url` is held to: only the one that was listed is, if no digest decides."""
+    return entry.version if entry.digest is None and url == entry.urls[0] else None
+
+
+async def with_read_timeout(
+    request: Callable[[Callable[[], None]], Awaitable[T]], seconds: float, name: str
+) -> T:
+    """Await `request`, which calls its argument whenever data arrives, to restart the timeout."""
+    timer, loop = asyncio.timeout(seconds), asyncio.get_running_loop()
+
+    def restart() -> None:
+        if not timer.expired():
+            timer.reschedule(loop.time() + seconds)
+
+    try:
+        async with timer:
+            return await request(restart)
+    except TimeoutError:
+        if not timer.expired():
+            raise
+        raise TransientError(f"{name} was silent for {seconds:.0f} s") from None

@@ -1,8 +1,8 @@
 """Objects and prefixes in S3, Google Cloud Storage and Azure, through obstore."""
 
-import asyncio
 import os
 from collections.abc import AsyncIterator, Callable, Mapping
+from functools import partial
 from typing import Any
 
 from aioresilient._model.entry import Entry
@@ -11,8 +11,17 @@ from aioresilient._model.limits import MAX_FILES
 from aioresilient._model.paths import STATE_FOLDER, printable
 from aioresilient._model.ranges import ByteRange
 from aioresilient._model.urls import file_name, join, origin_of, redact
-from aioresilient._sources.base import Listing, Reader, Reply
+from aioresilient._sources.base import (
+    Listing,
+    Reader,
+    Reply,
+    Retrier,
+    Source,
+    listed_version,
+    with_read_timeout,
+)
 from aioresilient._sources.bucket_store import PastTheEnd, make_store, translated
+from aioresilient._tasks.group import map_bounded
 from aioresilient._tasks.threads import ThreadPool
 from aioresilient.errors import AccessDeniedError, ManifestError, NotFoundError
 
@@ -23,6 +32,21 @@ _PAGE = 1000
 _HEADS_AT_ONCE = 16
 _PIECE = 256 << 10
 """Bytes that obstore gathers before it wakes the loop."""
+
+
+class BucketSource(Source):
+    def __init__(self, buckets: "Buckets") -> None:
+        self._buckets = buckets
+
+    async def list(self, url: str, retrier: Retrier) -> Listing:
+        async def request(timeout: float) -> Listing:
+            return await with_read_timeout(partial(self._buckets.list, url), timeout, redact(url))
+
+        await self._buckets.store_async(url)
+        return await retrier(request, _split(url)[0], redact(url))
+
+    def reader(self, url: str, entry: Entry) -> Reader:
+        return self._buckets.reader(url, listed_version(entry, url))
 
 
 class Buckets:
@@ -137,19 +161,12 @@ async def _folder_markers(
     empty = {path for path, entry in entries.items() if not entry.size}
     markers, unsure = empty & folders, [entries[path] for path in empty - folders]
 
-    async def ask() -> None:
-        while unsure:
-            entry = unsure.pop()
-            if await _head(store, _split(entry.urls[0])[1], redact(entry.urls[0])) is None:
-                markers.add(entry.path)
-            on_page()
+    async def ask(entry: Entry) -> None:
+        if await _head(store, _split(entry.urls[0])[1], redact(entry.urls[0])) is None:
+            markers.add(entry.path)
+        on_page()
 
-    try:
-        async with asyncio.TaskGroup() as group:
-            for _ in range(min(len(unsure), _HEADS_AT_ONCE)):
-                group.create_task(ask())
-    except ExceptionGroup as errors:
-        raise errors.exceptions[0] from None
+    await map_bounded(ask, unsure, limit=_HEADS_AT_ONCE)
     return markers
 
 

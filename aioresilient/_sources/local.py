@@ -7,6 +7,7 @@ import re
 import stat
 import threading
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -17,19 +18,44 @@ from aioresilient._model.limits import MAX_FILES
 from aioresilient._model.paths import STATE_FOLDER, check_path, printable
 from aioresilient._model.ranges import ByteRange
 from aioresilient._model.urls import file_name
-from aioresilient._sources.base import Listing, Reply
+from aioresilient._sources.base import (
+    Listing,
+    Reader,
+    Reply,
+    Retrier,
+    Source,
+    listed_version,
+    with_read_timeout,
+)
+from aioresilient._tasks.pools import read_threads
 from aioresilient._tasks.threads import ThreadPool
 from aioresilient.errors import AccessDeniedError, ManifestError, NotFoundError
 
 Identity = tuple[int, int]
 
-_NAMES_PER_TRIP = 256
-"""A cancel waits for one trip to a thread, and on NFS each name costs a request."""
+_NAMES_PER_CALL = 256
+"""A cancel waits for one call in a thread, and on NFS each name costs a request."""
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 _HUB_BLOB = re.compile(
     r"/(?:model|dataset|space|kernel)s--[^/]+/blobs/([0-9a-f]{40}|[0-9a-f]{64})\Z"
 )
 _SHA256_SNAPSHOT = re.compile(r"/snapshots/[0-9a-f]{64}(?:/|$)")
+
+
+class LocalSource(Source):
+    def __init__(self, absolute: Callable[[str], str]) -> None:
+        """`absolute` completes a relative path, as of the start of the call."""
+        self._absolute = absolute
+
+    async def list(self, url: str, retrier: Retrier) -> Listing:
+        async def request(timeout: float) -> Listing:
+            walk = partial(list_local, self._absolute(url), read_threads)
+            return await with_read_timeout(walk, 4 * timeout, url)
+
+        return await retrier(request, LocalReader.host, printable(url))
+
+    def reader(self, url: str, entry: Entry) -> Reader:
+        return LocalReader(self._absolute(url), read_threads, listed_version(entry, url))
 
 
 async def list_local(
@@ -41,7 +67,7 @@ async def list_local(
         return Listing(single.path, (single,), single=True)
     entries: list[Entry] = []
     walk, seen = _walk(root), 0
-    while batch := await workers.run(list, islice(walk, _NAMES_PER_TRIP)):
+    while batch := await workers.run(list, islice(walk, _NAMES_PER_CALL)):
         entries += filter(None, batch)
         seen += len(batch)
         on_page()
@@ -118,9 +144,9 @@ def _identity(status: os.stat_result) -> Identity:
     return status.st_dev, status.st_ino
 
 
-def _entry(path: str, place: str, status: os.stat_result, digest: Digest | None) -> Entry:
+def _entry(path: str, url: str, status: os.stat_result, digest: Digest | None) -> Entry:
     version = _version(status)
-    return Entry(path=path, urls=(place,), size=status.st_size, digest=digest, version=version)
+    return Entry(path=path, urls=(url,), size=status.st_size, digest=digest, version=version)
 
 
 def _version(status: os.stat_result) -> str:

@@ -117,6 +117,7 @@ class ThreadPool:
         """Call `function` in a thread. A cancel takes effect once the call has returned.
 
         `undo` gets a result that a cancel kept from the caller, such as a descriptor to close.
+        It runs in a thread, too.
         """
         call = self.start(function, *args)
         try:
@@ -126,8 +127,17 @@ class ThreadPool:
                 with contextlib.suppress(asyncio.CancelledError):
                     await outwait(call.future)
                 if undo is not None:
-                    _undo_when_done(call.future, undo)
+                    with contextlib.suppress(asyncio.CancelledError):
+                        await self._undo(call.future, undo)
             raise
+
+    async def _undo(self, future: asyncio.Future[T], undo: Callable[[T], object]) -> None:
+        if not future.done():  # The call is stuck, and is left behind.
+            future.add_done_callback(
+                lambda _: future.exception() or self.start(undo, future.result())
+            )
+        elif future.exception() is None:
+            await outwait(self.start(undo, future.result()).future)
 
     async def finish(self, function: Callable[[*Args], T], *args: *Args) -> None:
         """Run clean-up, which no cancel may skip, and which must not hang on a stuck mount."""
@@ -148,13 +158,6 @@ class ThreadPool:
                 call = self._calls.popleft()
             call.run()
             del call  # Its buffers should not stay alive while this thread idles.
-
-
-def _undo_when_done(future: asyncio.Future[T], undo: Callable[[T], object]) -> None:
-    if not future.done():
-        future.add_done_callback(lambda _: _undo_when_done(future, undo))
-    elif future.exception() is None:
-        undo(future.result())
 
 
 def ended(future: asyncio.Future[Any]) -> asyncio.Future[None]:
@@ -186,3 +189,9 @@ async def outwait(future: asyncio.Future[Any], limit: float | None = STUCK_AFTER
                 cancel = error
     if cancel is not None:
         raise cancel
+
+
+async def cancel_and_wait(task: asyncio.Task[Any]) -> None:
+    """Cancel a task, and wait for its clean-up even if the caller is cancelled meanwhile."""
+    if task.cancel():
+        await outwait(asyncio.gather(task, return_exceptions=True), limit=None)

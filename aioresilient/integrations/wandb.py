@@ -87,7 +87,7 @@ async def init_wandb_async(
         return None
     start = await _threads.run(_Start, config, options)
     run_id = options.get("id") or await start.run_id()
-    return await _threads.run(start.init, run_id, undo=lambda run: _threads.start(run.finish))
+    return await _threads.run(start.init, run_id, undo=lambda run: run.finish())
 
 
 class _Start:

@@ -42,7 +42,7 @@ async def test_a_file_sent_to_its_own_path_is_hashed_on_one_node_first(tmp_path,
     """Or another node's stale file of the same size would pass for the source."""
     entry = Entry(path="step.txt", urls=(str(tmp_path / "step.txt"),), size=3, version="1")
     request = Request(sources=(tmp_path,), to=tmp_path / to)
-    async with Engine(Settings()).context(request, ProgressTracker()) as context:
+    async with Engine(Settings()).operation(request, ProgressTracker()) as context:
         assert await probe(context, [entry]) == alone
 
 

@@ -1,5 +1,6 @@
 """Many processes want the same files at once."""
 
+import asyncio
 import contextlib
 import os
 import signal
@@ -7,10 +8,10 @@ import time
 
 import pytest
 
-from aioresilient._engine import file as arrival
 from aioresilient._store.lock import FileLock
 from tests.support import actor
 from tests.support.data import KiB, MiB, blob
+from tests.support.kinds import client
 from tests.support.processes import start_cli, start_python
 from tests.support.targets import KINDS, make_target
 from tests.support.waiting import wait_until
@@ -139,13 +140,13 @@ def test_a_lock_whose_holder_does_nothing_is_waited_for_only_so_long(name, hub, 
     assert any(who in line for report in reports for line in report.warnings)
 
 
-def test_a_holder_that_lives_but_gains_nothing_is_overruled_in_the_end(hub, tmp_path, monkeypatch):
-    monkeypatch.setattr(arrival, "_IDLE_AFTER", 0.3)
+def test_a_holder_that_lives_but_gains_nothing_is_overruled_in_the_end(hub, tmp_path):
     target = make_target("file", hub, tmp_path, ONE)
     with actor.start(target, before=hang_writes_after_half):
         kept = wait_until(target.journaled)
         hub.reset()
-        target.get(headers={"X-Rank": "2"})
+        with client(idle_lock=0.3) as second:
+            asyncio.run(target.call(second, headers={"X-Rank": "2"}))
         assert target.found() == ONE
     ours = hub.matching(lambda request: "X-Rank" in request.headers)
     assert sum(request.sent for request in ours) <= target.size - kept

@@ -121,7 +121,7 @@ def test_every_step_is_retried(hub, repo, tmp_path, monkeypatch, when, fault):
     monkeypatch.setenv("HF_HUB_DOWNLOAD_TIMEOUT", "0.1")
     hub.page_size = 2
     bend = hub.bend(**fault, when=when, times=1)
-    assert read_tree(download_all("org/model", tmp_path, silence=0.2)) == FILES
+    assert read_tree(download_all("org/model", tmp_path, read=0.2)) == FILES
     assert bend.hits == 1
 
 

@@ -306,4 +306,4 @@ def test_any_mix_of_faults_gives_the_right_bytes(kind, make_server, tmp_path, se
     manifest = kind.serve(*servers)
     for number, server in enumerate(servers):
         server.bend(misbehave(f"{kind} {seed} {number}"))
-    assert download(manifest, tmp_path, silence=0.1) == kind.content
+    assert download(manifest, tmp_path, read=0.1) == kind.content

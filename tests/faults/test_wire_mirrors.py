@@ -24,11 +24,6 @@ either = pytest.mark.parametrize("bad", [0, 1])
 
 
 @pytest.fixture
-def little_patience(monkeypatch):
-    monkeypatch.setattr("aioresilient._engine.failover._PATIENCE_WITH_CHOICE", 0.1)
-
-
-@pytest.fixture
 def pair(make_server):
     return make_server(), make_server()
 
@@ -57,11 +52,13 @@ FAULTS = {
 
 @every_kind
 @pytest.mark.parametrize("fault", FAULTS)
-@pytest.mark.usefixtures("little_patience")
 def test_the_second_place_stands_in_for_the_first(kind, pair, tmp_path, fault):
     manifest = kind.serve(*pair)
     FAULTS[fault](pair[0])
-    assert download(manifest, tmp_path, silence=0.3 if fault == "silent" else 30) == kind.content
+    assert (
+        download(manifest, tmp_path, failover=0.1, read=0.3 if fault == "silent" else 30)
+        == kind.content
+    )
     assert len(pair[0].requests) <= 20
 
 
@@ -89,19 +86,18 @@ def test_a_mirror_that_dies_on_the_way_is_left(pair, tmp_path, bad, death):
     manifest = serve(pair, {NAME: BIG})
     pair[1 - bad].bend(rate=16 * MiB)
     pair[bad].bend(**death, when=lambda request: len(pair[bad].requests) > 1)
-    assert download(manifest, tmp_path, silence=0.3) == BIG
+    assert download(manifest, tmp_path, read=0.3) == BIG
     assert sum(server.bytes_sent for server in pair) < 1.2 * len(BIG)
     assert len(pair[bad].requests) < 25
 
 
 @pytest.mark.parametrize("digest", [True, False])
 @pytest.mark.parametrize("fault", ["silent", "pausing", "denying"])
-@pytest.mark.usefixtures("little_patience")
 def test_many_files_do_not_each_wait_for_a_bad_mirror(pair, tmp_path, caplog, fault, digest):
     files = {f"{number}.bin": blob(KiB, number) for number in range(400)}
     manifest = serve(pair, files, digest=digest)
     FAULTS[fault](pair[0])
-    folder = download_all(manifest, tmp_path, silence=1 if fault == "silent" else 30)
+    folder = download_all(manifest, tmp_path, failover=0.1, read=1 if fault == "silent" else 30)
     assert read_tree(folder) == files
     assert len(pair[0].requests) < 100
     assert len(warnings(caplog)) <= 2
@@ -123,7 +119,7 @@ def test_of_three_mirrors_only_the_liar_is_blamed(pair, server, tmp_path, caplog
     server.bend(rate=64 * MiB)
     assert download(manifest, tmp_path) == BIG
     last = warnings(caplog)[-1]
-    assert last == f"{server.url}/{NAME} sent wrong bytes, which another place has made good"
+    assert last == f"{server.url}/{NAME} sent wrong bytes, which another mirror has made good"
 
 
 @either
@@ -149,7 +145,7 @@ def test_a_dead_mirror_does_not_shorten_the_wait_for_a_live_one(kind, pair, tmp_
     manifest = kind.serve(*pair)
     pair[bad].stop()
     pair[1 - bad].refuse(503, times=12)
-    assert download(manifest, tmp_path, first_answer=0.05) == kind.content
+    assert download(manifest, tmp_path, first_reply=0.05) == kind.content
 
 
 @kinds(large=False, size=True)

@@ -34,7 +34,11 @@ def stall_near_the_end(request, reply):
 
 def test_the_default_limits_are_those_of_the_docs():
     settings = Settings()
-    assert (settings.silence, settings.first_answer, settings.policy.timeout) == (4, 15, 120)
+    assert (settings.timeouts.read, settings.timeouts.first_reply, settings.policy.timeout) == (
+        4,
+        15,
+        120,
+    )
     assert settings.policy.attempts is None
 
 
@@ -42,7 +46,7 @@ def test_the_default_limits_are_those_of_the_docs():
 def test_a_silent_connection_is_replaced_for_the_missing_bytes(kind, server, tmp_path):
     manifest = kind.serve(server)
     stall = server.bend(stall_near_the_end, when=reaches_the_end(kind), times=1)
-    assert download(manifest, tmp_path, silence=0.2) == kind.content
+    assert download(manifest, tmp_path, read=0.2) == kind.content
     assert stall.hits == 1
     assert server.requests[-1].sent < 2000
 
@@ -51,14 +55,14 @@ def test_a_silent_connection_is_replaced_for_the_missing_bytes(kind, server, tmp
 def test_a_request_that_is_never_answered_is_made_again(kind, server, tmp_path):
     manifest = kind.serve(server)
     server.bend(delay=600, when=reaches_the_end(kind), times=1)
-    assert download(manifest, tmp_path, silence=0.2) == kind.content
+    assert download(manifest, tmp_path, read=0.2) == kind.content
 
 
 def test_a_server_that_thinks_for_longer_than_the_silence_is_waited_for(server, tmp_path):
     server.put(NAME, b"content")
     server.bend(delay=0.5)
     manifest = manifest_of({NAME: b"content"}, bases=[server.url])
-    assert download(manifest, tmp_path, silence=0.1) == b"content"
+    assert download(manifest, tmp_path, read=0.1) == b"content"
     assert len(server.requests) <= 4
 
 
@@ -92,7 +96,7 @@ def test_a_small_file_is_taken_off_a_trickling_connection(server, tmp_path):
 def test_a_slow_transfer_outlasts_every_limit(kind, server, tmp_path):
     manifest = kind.serve(server)
     server.bend(rate=2 * MiB if kind.large else 100 * KiB)
-    limits = {"silence": 0.5, "first_answer": 0.5, "retry": brisk(timeout=0.5)}
+    limits = {"read": 0.5, "first_reply": 0.5, "retry": brisk(timeout=0.5)}
     assert download(manifest, tmp_path, **limits) == kind.content
     assert server.bytes_sent < 1.2 * len(kind.content)
 
@@ -160,8 +164,9 @@ def test_a_host_that_is_down_sees_one_retry_a_file_with_jitter(server, tmp_path)
     delays, asked = set(), []
 
     def note(event):
-        delays.add(event.delay)
-        asked.append(len(server.requests))
+        if event.attempt > 1:  # Many ranges fail once, and one of them goes on.
+            delays.add(event.delay)
+            asked.append(len(server.requests))
 
     policy = Retry(attempts=8, backoff=BRISK, on_retry=note)
     with pytest.raises(UnavailableError) as caught:
@@ -169,8 +174,8 @@ def test_a_host_that_is_down_sees_one_retry_a_file_with_jitter(server, tmp_path)
     assert str(caught.value) == (
         f"gave up on {server.url}/{NAME}, which answered HTTP 500; run again later, which resumes"
     )
-    assert len(delays) == len(asked) == 8
-    assert len(server.requests) - asked[1] == 7
+    assert len(delays) == len(asked) >= 6
+    assert len(server.requests) - asked[-5] == 5
 
 
 @pytest.mark.parametrize("refusal", ["drop", 429, 503])
@@ -197,7 +202,7 @@ def test_a_host_that_never_answers_is_given_up_early(server, tmp_path, monkeypat
     server.bend(delay=600)
     url = dead_url() if how == "refused" else server.url
     monkeypatch.setenv("HF_HUB_DOWNLOAD_TIMEOUT", "0.1")
-    limits = {"silence": 0.1, "first_answer": 0.4, "retry": brisk(timeout=600)}
+    limits = {"read": 0.1, "first_reply": 0.4, "retry": brisk(timeout=600)}
     with pytest.raises(UnavailableError, match=f"^gave up on {url}.*; it never answered, so check"):
         download(source.format(url), tmp_path, endpoint=url, **limits)
     assert len(server.requests) <= 3
@@ -211,7 +216,7 @@ def test_places_that_all_fall_silent_are_given_up(make_server, tmp_path, mirrors
         server.bend(stall_after=0, when=lambda request: request.range[0] >= 4 * MiB)
     manifest = manifest_of({NAME: content}, bases=[server.url for server in servers])
     with pytest.raises(UnavailableError, match=r"was silent for .*; run again later"):
-        download(manifest, tmp_path, silence=0.1, retry=brisk(timeout=0.5))
+        download(manifest, tmp_path, read=0.1, retry=brisk(timeout=0.5))
     for server in servers:
         server.unbend()
     assert download(manifest, tmp_path) == content

@@ -105,7 +105,7 @@ def nothing_shows(secrets, caplog, folder):
     events = []
     retry = Retry(attempts=2, backoff=BRISK, on_retry=events.append)
     with pytest.raises(TransferError) as caught:
-        yield {"retry": retry, "silence": 0.1}, events.append
+        yield {"retry": retry, "read": 0.1}, events.append
     written = [path for path in folder.rglob("*") if path.is_file()]
     places = [
         caplog.text,

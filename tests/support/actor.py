@@ -18,11 +18,11 @@ import os
 import signal
 import threading
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from aioresilient import Backoff, Client, Retry
-from aioresilient._engine import file as arrival
-from aioresilient._engine import sinks
+from aioresilient._api.client import with_timeouts
+from aioresilient._model.settings import Timeouts
 from aioresilient._store import leftovers
 from aioresilient.errors import TransferError
 from tests.support.waiting import wait_until
@@ -105,9 +105,7 @@ def open_under(folder, pid="self"):
 
 def _act(call, endpoint, base, fate):
     report = Report()
-    client = Client(endpoint=endpoint, token=False, connections=fate.connections)
-    if fate.quiet:
-        _hurry(client, fate.quiet)
+    client = _make_client(fate, endpoint)
     if fate.before:
         fate.before()
     handler = logging.Handler(logging.WARNING)
@@ -136,14 +134,19 @@ async def _call(call, client, fate, report, base):
     assert not report.steps[steps:], f"{report.steps[steps:]} came after the call had returned"
 
 
-def _hurry(client, quiet):
-    leftovers.QUIET_AFTER = arrival.QUIET_AFTER = quiet
-    arrival._FOREIGN_QUIET_AFTER = 3 * quiet
-    sinks._TOUCH_EVERY = quiet / 10
-    sinks._CHECKPOINT_EVERY = min(0.1, quiet / 20)
+def _make_client(fate, endpoint):
+    options = {"endpoint": endpoint, "token": False, "connections": fate.connections}
+    if not (quiet := fate.quiet):
+        return Client(**options)
+    leftovers.QUIET_AFTER = quiet
+    timeouts = Timeouts(
+        read=0.4 * quiet,
+        checkpoint=min(0.1, quiet / 20),
+        heartbeat=quiet / 10,
+        foreign_lock=3 * quiet,
+    )
     policy = Retry(attempts=None, timeout=20, backoff=Backoff(initial=0.005, maximum=0.05))
-    session = client._session
-    session._settings = replace(session._settings, silence=0.4 * quiet, policy=policy)
+    return with_timeouts(Client(retry=policy, **options), timeouts)
 
 
 def _bend_host(fate, steps):

@@ -3,9 +3,9 @@
     @every_kind                         # or kinds(large=True, digest=False), to choose
     def test_it(kind, server, tmp_path):
         manifest = kind.serve(server)   # several servers are mirrors of one another
-        assert download(manifest, tmp_path, silence=0.2) == kind.content
+        assert download(manifest, tmp_path, read=0.2) == kind.content
 
-`download` takes `Client`'s options and the engine's private `silence` and `first_answer`.
+`download` takes `Client`'s options and the fields of the engine's `Timeouts`.
 """
 
 import functools
@@ -15,8 +15,8 @@ from dataclasses import dataclass, replace
 import pytest
 
 from aioresilient import Backoff, Client, Manifest, Retry
-from aioresilient._api.configure import make_settings
-from aioresilient._api.runner import EngineRunner
+from aioresilient._api.client import with_timeouts
+from aioresilient._model.settings import Timeouts
 from tests.support.data import KiB, MiB, blob, sha256
 
 NAME = "file.bin"
@@ -92,11 +92,11 @@ def brisk(timeout=30):
     return Retry(attempts=None, timeout=timeout, backoff=BRISK)
 
 
-def client(*, silence=30, first_answer=30, retry=None, **options):
-    settings = make_settings(retry=retry or brisk(), **options)
-    made = Client()
-    made._session = EngineRunner(replace(settings, silence=silence, first_answer=first_answer))
-    return made
+def client(*, retry=None, **options):
+    """`options` are those of `Client`, and the fields of the engine's `Timeouts`."""
+    times = {name: options.pop(name) for name in Timeouts.__slots__ if name in options}
+    timeouts = Timeouts(**{"read": 30, "first_reply": 30, **times})
+    return with_timeouts(Client(retry=retry or brisk(), **options), timeouts)
 
 
 def download_all(source, folder, *, progress=None, include=None, **options):

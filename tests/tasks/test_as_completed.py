@@ -8,7 +8,7 @@ import pytest
 
 from aioresilient import as_completed
 from tests.support.virtual_time import elapsed, on_virtual_time
-from tests.tasks.test_groups import Jobs, stream
+from tests.tasks.test_anyio_group import Jobs, stream
 
 
 async def collect(function, items, **options):

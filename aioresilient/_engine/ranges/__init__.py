@@ -1,1 +1,1 @@
-"""Downloading one file in ranges, from one mirror or several."""
+"""Downloading one file in ranges, from one mirror or several. Start at `downloader`."""

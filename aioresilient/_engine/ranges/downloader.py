@@ -1,216 +1,247 @@
-"""Filling one assembly from its places, with as many streams as the pool will give.
+"""Reading all that a file lacks: range by range, in a bounded group, each range under the retry.
 
-A worker reads one range after another. Whenever one gets a slot and bytes are left, it recruits the
-next, so a file has one worker in each queue at most.
+A worker reads one range after another, each from the best mirror. More workers start while there
+are bytes left and slots to be had; a file waits for one slot of each mirror at a time, so that
+files take turns.
 
-Workers never wait after a failure: they bench the place, and go to another or leave. A benched
-place is tried again only once the file has grown, so without progress all workers soon have left.
-That ends one attempt of the combinator, which alone backs off and gives up. A host that is down
-thus sees one retry a file, not one a connection.
+When a request fails, the retry policy decides, as it would for any call:
+
+- If it allows a retry, the worker waits out the backoff, and asks the same mirror again. Until that
+  mirror delivers, it gets no other request for this file. So a host that is down sees one retry a
+  file, not one a connection. Other mirrors go on, and take the bytes over.
+- If it refuses, the mirror is dropped. With the last mirror, the download fails.
 """
 
 import asyncio
 from time import monotonic
 
-from aioresilient._engine.kit import Kit
-from aioresilient._engine.ranges.mirror import Place, choose
-from aioresilient._engine.ranges.request import Reading
-from aioresilient._engine.ranges.scheduler import Lease
-from aioresilient._engine.ranges.state import Assembly, SizeMismatchError, Stop
-from aioresilient._model.failures import SourceChangedError
-from aioresilient._model.paths import printable
-from aioresilient._requests.host import Slot
-from aioresilient._requests.retrying import Effort, tell_of_leaving
-from aioresilient._retry import is_transient
-from aioresilient._store.claim import SMALL
-from aioresilient._tasks.crew import Bell, stop
+from aioresilient._engine.ranges.mirror import Mirror, best_of, log_failover
+from aioresilient._engine.ranges.request import RangeRequest
+from aioresilient._engine.ranges.state import DownloadState, SinkError
+from aioresilient._model.failures import SizeMismatchError
+from aioresilient._model.scheduler import Lease
+from aioresilient._requests.host import Slot, SlotOwner
+from aioresilient._requests.retrying import RequestLimits, RequestRetry
+from aioresilient._retry import RetryEvent
+from aioresilient._tasks.group import Group
+from aioresilient._tasks.notifier import Notifier
 from aioresilient.errors import AccessDeniedError, NotFoundError, TransferError, UnavailableError
 
 
-class Fetch:
-    """`patience` is for a caller that has somewhere else to go: no wait is much longer."""
-
+class RangeDownloader(SlotOwner):
     def __init__(
-        self, kit: Kit, file: Assembly, places: list[Place], *, patience: float | None = None
+        self,
+        limits: RequestLimits,
+        file: DownloadState,
+        mirrors: list[Mirror],
+        *,
+        give_up_after: float | None = None,
     ) -> None:
-        self.streams = 0
-        self._kit = kit
-        self._file = file
-        self._places = list(places)
-        self._patience = patience
-        self._effort = Effort(kit, file.tally, [place.host for place in places], limit=patience)
-        self._workers: set[asyncio.Task[None]] = set()
+        """`give_up_after` is for a caller that can fail over: no wait is much longer."""
+        self.limits = limits
+        self.file = file
+        self.mirrors = list(mirrors)
+        self.give_up_after = give_up_after
+        self.changed = Notifier()
         self._starting = False
-        self._refusal: Exception | None = None
-        self._error: BaseException | None = None
-        self._changed: Bell | None = None
+        self._failure: Exception | None = None
 
     async def run(self) -> None:
-        while not self._is_over:
-            places = self._places
-            name = places[0].reader.name if len(places) == 1 else printable(self._file.entry.path)
-            try:
-                await self._effort.run(self._transfer, name)
-            except UnavailableError:
-                now = monotonic()
-                paused = [place for place in self._places if place.host.paused_until > now]
-                if len(paused) in (0, len(self._places)):
-                    raise
-                self._keep(paused)  # They have not been asked meanwhile, so their turn is to come.
-        if self._error is not None:
-            raise self._error
-
-    def fail(self, error: BaseException) -> None:
-        self._error = self._error or error
-        if self._changed is not None:
-            self._changed.ring()
-
-    @property
-    def _is_over(self) -> bool:
-        file = self._file
-        # A lease's last bytes count as read while their write is still under way.
-        return self._error is not None or (file.complete and not file.scheduler.has_leases)
-
-    async def _transfer(self) -> None:
-        """One attempt. Errors that no retry would help are kept from the combinator."""
-        for place in self._places:
-            place.unbench()
-        size = self._file.size
-        await (self._work() if size is not None and size <= SMALL else self._lead_workers())
-        if not self._is_over:
-            failed = ((p.host.paused_until, p.failure) for p in self._places if p.failure)
-            raise min(failed, key=lambda pair: pair[0])[1]
-
-    async def _lead_workers(self) -> None:
-        watchers, self._changed = self._kit.pool.watchers, Bell()
-        watchers.add(self._recruit)
-        self._start_worker()
         try:
-            while self._workers and not self._is_over:
-                await self._changed.wait()
+            # A small file from one mirror never has work for a second worker.
+            await (self._work() if self.file.small and len(self.mirrors) == 1 else self._fan_out())
+        except SinkError as failure:
+            raise failure.error from failure.error.__cause__
+        if not self.file.complete:
+            assert self._failure is not None
+            raise self._failure
+
+    async def _fan_out(self) -> None:
+        limiter = self.limits.limiter
+        limiter.on_tick.add(self.changed.notify)
+        try:
+            # Beside those that hold a slot, as many may be waiting to retry.
+            async with Group(limit=2 * limiter.ceiling + len(self.mirrors)) as workers:
+                while not self.file.complete and (self.mirrors or self.slots):
+                    if not self._starting and self.next_mirror():
+                        self._starting = True
+                        await workers.start(self._work)
+                    await self.changed.wait()
+                workers.cancel()
         finally:
-            self._changed = None
-            watchers.discard(self._recruit)
-            await stop(list(self._workers))
-
-    def _recruit(self) -> None:
-        wanted = self._changed is not None and not self._starting and self._file.divisible
-        if wanted and self._next_place():
-            self._start_worker()
-
-    def _start_worker(self) -> None:
-        self._starting = True
-        worker = asyncio.create_task(self._work())
-        self._workers.add(worker)
-        worker.add_done_callback(self._see_off)
-
-    def _see_off(self, worker: asyncio.Task[None]) -> None:
-        self._workers.discard(worker)
-        if self._changed is not None:
-            self._changed.ring()
-
-    def _next_place(self) -> Place | None:
-        """Where there is work for one more worker."""
-        file = self._file
-        place = None if self._is_over else choose(self._places, file.held)
-        if place is None or not place.takes_more or (file.following and place.ranged is False):
-            return None
-        pace = place.host.pace if place.ranged and file.divisible else None
-        return place if file.scheduler.has_work(monotonic(), pace) else None
-
-    def _has_ranges(self) -> bool:
-        """Whether bytes could be had without reading past others."""
-        place = choose(self._places, self._file.held)
-        return place is not None and place.ranged is not False
+            limiter.on_tick.discard(self.changed.notify)
 
     async def _work(self) -> None:
         self._starting = False
-        while place := self._next_place():
+        while mirror := self.next_mirror():
             try:
-                await self._read_from(place)
-            except Stop as stopped:
-                self.fail(stopped.__cause__ or stopped)
-            except (TransferError, SizeMismatchError) as refusal:
-                self._drop(place, refusal)
-            except Exception as error:
-                if isinstance(error, SourceChangedError) or not is_transient(error):
-                    self.fail(error)
-                else:
-                    self._note_failure(place, error)
+                await RetriedRange(self, mirror).download()
+            except (TransferError, SizeMismatchError) as failure:
+                self._drop(mirror, failure)
+        self.changed.notify()
 
-    async def _read_from(self, place: Place) -> None:
-        file, effort = self._file, self._effort
-        has_choice = len(self._places) > 1 or (self._patience is not None and not file.held)
-        if self._patience is not None and place.host.paused_until > monotonic() + self._patience:
-            raise UnavailableError(f"{place.host.name} asks for a pause")
-        place.queued += 1
-        try:
-            stream = await effort.slot(place.host, self, has_choice=has_choice)
-        finally:
-            place.queued -= 1
-        if stream is not None:
-            await self._read_on(stream, place)
-        elif self._patience is not None:
-            raise UnavailableError(f"{place.host.name} is failing for other files")
-
-    async def _read_on(self, stream: Slot, place: Place) -> None:
-        file, effort = self._file, self._effort
-        place.streams += 1
-        try:
-            if lease := self._lease(place):
-                if place.failure is not None:
-                    place.bench(file.held)  # One request at a time, until one has delivered.
-                reading = Reading(
-                    self._kit.pool, file, place, stream, lease, self._recruit, self._has_ranges
-                )
-                self._recruit()
-                try:
-                    await reading.run(effort.silence(place.host, place.endured))
-                finally:
-                    effort.gained += reading.gained
-                place.unbench()
-            else:
-                await asyncio.sleep(0)  # A free slot is had without a wait, so this could spin.
-        finally:
-            place.streams -= 1
-            self._kit.pool.release(stream)
-
-    def _lease(self, place: Place) -> Lease | None:
-        """None also if the place has failed, paused or been left during the wait for a slot."""
-        file, pace, now = self._file, place.host.pace, monotonic()
-        if place not in self._places or place.is_benched(file.held, now):
+    def next_mirror(self, asking: "RetriedRange | None" = None) -> Mirror | None:
+        """Where there is work for one more request."""
+        file = self.file
+        if any(mirror.requests or mirror.queued for mirror in self.mirrors):
+            breaker = self.limits.policy.breaker  # One that is not closed admits a single request.
+            if not file.divisible or (breaker is not None and breaker.state != "closed"):
+                return None
+        mirror = None if file.complete else self._best_mirror(asking)
+        if mirror is None or not mirror.takes_more or (file.streaming and mirror.ranged is False):
             return None
-        if now < place.host.paused_until or (file.following and place.ranged is False):
-            return None
-        usual = self._kit.pool.range_length(place.host, file.scheduler.free_bytes)
-        lease = file.scheduler.take(file.lease_length(usual))
-        if lease is None and pace is not None and place.ranged:
-            return file.scheduler.steal(now, pace)
-        return lease
+        speed = mirror.host.speed if mirror.ranged and file.divisible else None
+        return mirror if file.scheduler.has_work(monotonic(), speed) else None
 
-    def _note_failure(self, place: Place, error: Exception) -> None:
-        self._effort.note_failure(place.host, error)
-        place.failure = error
-        place.bench(self._file.held)
-        if self.streams:  # The file does not depend on it, so it earns no longer wait.
-            place.endured = 0.0
-        if self._effort.asks_too_much(error):
-            self._drop(place, self._effort.giving_up(error, place.reader.name))
+    def has_ranges(self) -> bool:
+        """Whether bytes could be had without reading past others."""
+        mirror = self._best_mirror(None)
+        return mirror is not None and mirror.ranged is not False
 
-    def _drop(self, place: Place, refusal: Exception) -> None:
-        """Go on without a place. If none is left, the most telling refusal ends the fetch."""
-        if place not in self._places:
+    def _best_mirror(self, asking: "RetriedRange | None") -> Mirror | None:
+        return best_of([mirror for mirror in self.mirrors if mirror.failed_range in (None, asking)])
+
+    def _drop(self, mirror: Mirror, failure: Exception) -> None:
+        """Go on without a mirror, and keep the failure that says the most."""
+        if mirror not in self.mirrors:
             return
-        if isinstance(refusal, AccessDeniedError):
-            self._effort.note_failure(place.host, refusal)
-        if self._refusal is None or isinstance(self._refusal, NotFoundError):
-            self._refusal = refusal
-        if len(self._places) == 1:
-            self.fail(self._refusal)
+        self.mirrors.remove(mirror)
+        if isinstance(failure, AccessDeniedError):
+            self.limits.limiter.note_failure(mirror.host)
+        if self._failure is None or isinstance(self._failure, NotFoundError):
+            self._failure = failure
+        if self.mirrors:
+            log_failover(mirror, self.file.entry.path, failure)
+        elif isinstance(failure, UnavailableError):
+            self._failure = failure  # The next call will resume, so running requests may finish.
         else:
-            tell_of_leaving(place.host, self._file.entry.path, refusal)
-            self._keep([other for other in self._places if other is not place])
+            raise self._failure
 
-    def _keep(self, places: list[Place]) -> None:
-        self._places = places
-        self._effort.hosts = [place.host for place in places]
+
+class RetriedRange(RequestRetry):
+    """The attempts at one range from one mirror. Each leases the lowest bytes that are missing."""
+
+    def __init__(self, downloader: RangeDownloader, mirror: Mirror) -> None:
+        super().__init__(
+            downloader.limits,
+            mirror.host,
+            downloader,
+            downloader.file.counters,
+            mirror.reader.name,
+            give_up_after=downloader.give_up_after,
+        )
+        self._downloader = downloader
+        self._file = downloader.file
+        self._mirror = mirror
+        self._lease: Lease | None = None
+        """Ours while no request holds it: before an attempt, and during a backoff."""
+        self._request: RangeRequest | None = None
+        self._gained = 0
+        self._ended_beside_others = 0
+
+    async def download(self) -> None:
+        try:
+            await self.run(self._attempt)
+        finally:
+            self._give_back()
+            if self._mirror.failed_range is self:
+                self._mirror.failed_range = None
+
+    async def _attempt(self, slot: Slot) -> None:
+        downloader, mirror, lease = self._downloader, self._mirror, self._lease
+        assert lease is not None
+        self._lease = None
+        self._request = request = RangeRequest(
+            self._limits.limiter,
+            self._file,
+            mirror,
+            slot,
+            lease,
+            on_progress=downloader.changed.notify,
+            has_ranges=downloader.has_ranges,
+        )
+        mirror.requests += 1
+        downloader.changed.notify()
+        try:
+            await request.run(self.read_timeout(mirror.exceeded_timeout))
+        finally:
+            mirror.requests -= 1
+            self._gained += request.gained
+            self._ended_beside_others += bool(mirror.requests)
+            downloader.changed.notify()
+        mirror.failed_range = None
+
+    @property
+    def own(self) -> int:
+        return self._gained
+
+    @property
+    def shared(self) -> int:
+        """A mirror that still serves other ranges is not down, even if their bytes are slow."""
+        return super().shared + self._ended_beside_others
+
+    async def ready(self) -> bool:
+        """Get a slot and a lease. Of ranges that failed together, only the first goes on."""
+        downloader, mirror = self._downloader, self._mirror
+        self._give_back()
+        while mirror in downloader.mirrors:
+            its_turn = downloader.next_mirror(asking=self) is mirror
+            if its_turn and await self._queue() and self._take_lease():
+                return True
+            self._release()
+            if its_turn:
+                await asyncio.sleep(0)  # A free slot is had without a wait, so this could spin.
+            if mirror.failed_range is not self:
+                break
+            if not its_turn:
+                await downloader.changed.wait(timeout=0.1)
+        return False
+
+    def retrying(self, event: RetryEvent) -> None:
+        super().retrying(event)
+        mirror, file = self._mirror, self._file
+        mirror.failed_range = mirror.failed_range or self
+        if self._owner.slots:  # The file does not depend on it, so it earns no longer timeout.
+            mirror.exceeded_timeout = 0.0
+        if mirror.ranged and file.divisible and len(self._downloader.mirrors) == 1:
+            # So that no other worker repeats the request before the backoff is over.
+            assert self._request is not None
+            start, end = self._request.unread
+            self._lease = (
+                file.scheduler.take(end - start, at_or_after=start) if end > start else None
+            )
+
+    def _is_request_failure(self, error: Exception) -> bool:
+        return not isinstance(error, SinkError) and super()._is_request_failure(error)
+
+    async def _queue(self) -> bool:
+        """Wait for a slot. False if another mirror should be asked instead."""
+        host, limit = self._mirror.host, self._downloader.give_up_after
+        if limit is not None and host.paused_until > monotonic() + limit:
+            raise UnavailableError(f"{host.name} asks for a pause")
+        can_fail_over = len(self._downloader.mirrors) > 1 or bool(limit and not self._file.held)
+        self._mirror.queued += 1
+        try:
+            granted = await self._acquire(can_fail_over=can_fail_over)
+        finally:
+            self._mirror.queued -= 1
+        if not granted and limit is not None:
+            raise UnavailableError(f"{host.name} is failing for other files")
+        return granted
+
+    def _take_lease(self) -> bool:
+        """False also if the mirror has failed, or was dropped, during the wait for a slot."""
+        file, mirror = self._file, self._mirror
+        usable = mirror in self._downloader.mirrors and mirror.failed_range in (None, self)
+        if not usable or (file.streaming and mirror.ranged is False):
+            return False
+        usual = self._limits.limiter.range_length(mirror.host, file.scheduler.free_bytes)
+        self._lease = file.scheduler.take(file.lease_length(usual))
+        if self._lease is None and mirror.ranged and (speed := mirror.host.speed):
+            self._lease = file.scheduler.steal(monotonic(), speed)
+        return self._lease is not None
+
+    def _give_back(self) -> None:
+        if self._lease is not None:
+            self._file.scheduler.give_back(self._lease)
+            self._lease = None

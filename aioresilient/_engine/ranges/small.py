@@ -1,71 +1,62 @@
-"""A small file of known size, by one plain request to its only place.
+"""A small file of known size, by one plain request to its only mirror.
 
-Thousands of these cost more to schedule than to move, so they skip the ranges and their workers.
-Those take over where a reply turns out to be anything but the whole file, promptly.
+Thousands of these cost more to schedule than to move, so they skip the scheduling of ranges. That
+takes over where a reply turns out to be anything but the whole file.
 """
 
 from time import monotonic
 
-from aioresilient._engine.kit import Kit
-from aioresilient._engine.ranges.mirror import Place
-from aioresilient._engine.ranges.request import Watch
+from aioresilient._engine.ranges.mirror import Mirror
+from aioresilient._engine.ranges.request import Interruptible
 from aioresilient._model.entry import Entry
-from aioresilient._progress.tracker import Counters
-from aioresilient._requests.host import Slot
-from aioresilient._requests.retrying import Effort
-from aioresilient._retry import is_transient
+from aioresilient._progress.counters import Counters
+from aioresilient._requests.host import Slot, SlotOwner
+from aioresilient._requests.retrying import RequestLimits, RequestRetry
 
 
-class SmallRead:
-    streams = 0
-
-    def __init__(self, kit: Kit, place: Place, entry: Entry, tally: Counters) -> None:
+class SmallFileRequest(RequestRetry):
+    def __init__(
+        self, limits: RequestLimits, mirror: Mirror, entry: Entry, counters: Counters
+    ) -> None:
         assert entry.size is not None
-        self._pool = kit.pool
-        self._place = place
+        super().__init__(limits, mirror.host, SlotOwner(), counters, mirror.reader.name)
+        self._mirror = mirror
         self._split = entry.split
-        self._data = bytearray(entry.size)
-        self._tally = tally
-        self._effort = Effort(kit, tally, [place.host])
+        self._data = memoryview(bytearray(entry.size))
+        self._received = 0
 
-    async def run(self) -> memoryview:
+    async def read(self) -> memoryview:
         """As much of the file's start as came."""
-        return await self._effort.run(self._transfer, self._place.reader.name)
+        await self.run(self._attempt)
+        return self._data[: self._received]
 
-    async def _transfer(self) -> memoryview:
-        effort, place, host = self._effort, self._place, self._place.host
-        stream = await effort.slot(host, self)
-        assert stream is not None
-        try:
-            if host.paused_until <= monotonic():
-                async with Watch(stream, place):
-                    await self._read(stream, effort.silence(host, place.endured))
-        except Exception as error:
-            if not is_transient(error):
-                raise
-            effort.note_failure(host, error)
-            if not stream.received:
-                raise
-        finally:
-            self._pool.release(stream)
-        return memoryview(self._data)[: stream.received]
+    @property
+    def own(self) -> int:
+        return self._received
 
-    async def _read(self, stream: Slot, silence: float) -> None:
-        place, tally, data = self._place, self._tally, memoryview(self._data)
-        stream.ask(max(silence, place.first_byte))
-        reply = await place.reader.open(None)
-        try:
-            stream.note_answer(silence)
-            if reply.offset or reply.size not in (None, len(data)):
-                return
-            stream.replaceable = self._split
-            while stream.received < len(data) and not stream.dismissed:
-                stream.listening_since = monotonic()
-                if not (count := await reply.readinto(data[stream.received :])):
+    async def ready(self) -> bool:
+        """What is left after a cut is a range, and so is retried as one."""
+        return not self._received and await self._acquire(can_fail_over=False)
+
+    async def _attempt(self, slot: Slot) -> None:
+        mirror, counters, data = self._mirror, self._counters, self._data
+        timeout = self.read_timeout(mirror.exceeded_timeout)
+        async with Interruptible(slot, mirror):
+            slot.note_request(max(timeout, mirror.reply_timeout))
+            reply = await mirror.reader.open(None)
+            try:
+                slot.note_answer(timeout)
+                if reply.offset or reply.size not in (None, len(data)):
                     return
-                self._pool.count(stream, count)
-                tally.moved += count
-                tally.done = max(tally.done, stream.received)
-            place.host.note_success()
-        finally:
-            reply.close()
+                slot.replaceable = self._split
+                while self._received < len(data) and not slot.preempted:
+                    slot.waiting_since = monotonic()
+                    if not (count := await reply.readinto(data[self._received :])):
+                        return
+                    self._limits.limiter.count(slot, count)
+                    self._received += count
+                    counters.moved += count
+                    counters.done = max(counters.done, self._received)
+                mirror.host.note_success()
+            finally:
+                reply.close()

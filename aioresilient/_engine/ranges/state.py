@@ -1,13 +1,13 @@
-"""One version of one file, as it is put together: its size, its missing bytes and its sink."""
+"""One version of one file, during its download: its size, its missing bytes and its sink."""
 
 from collections.abc import Awaitable, Callable
 
-from aioresilient._engine.ranges.scheduler import ENDLESS, Scheduler
-from aioresilient._engine.sinks import DiskSink, Sink
+from aioresilient._engine.sinks.base import Sink
 from aioresilient._model.entry import Entry
-from aioresilient._model.failures import SourceChangedError
+from aioresilient._model.failures import SizeMismatchError, SourceChangedError
 from aioresilient._model.ranges import ByteRange
-from aioresilient._progress.tracker import Counters
+from aioresilient._model.scheduler import ENDLESS, Scheduler
+from aioresilient._progress.counters import Counters
 from aioresilient._sources.base import Reply
 from aioresilient._store.claim import SMALL
 
@@ -15,73 +15,73 @@ OVERLAP = 256
 """Bytes that are read again after a cut, where nothing else could show that the file changed."""
 
 
-class SizeMismatchError(Exception):
-    """A place holds a file of another size than the one that is wanted."""
+class SinkError(Exception):
+    """Wraps a sink's error while it passes the retry of a range, so that no mirror is blamed."""
+
+    def __init__(self, error: Exception) -> None:
+        super().__init__(error)
+        self.error = error
 
 
-class Stop(Exception):
-    """Carries the destination's error past the rules that retry a source's."""
-
-
-class Assembly:
+class DownloadState:
     def __init__(
         self,
         entry: Entry,
-        tally: Counters,
+        counters: Counters,
         open_sink: Callable[[int | None, str | None], Awaitable[Sink]],
         *,
         known_version: str | None = None,
         part: ByteRange | None = None,
     ) -> None:
         self.entry = entry
-        self.tally = tally
+        self.counters = counters
         self.size = entry.size
         self.version: str | None = None
         self.scheduler = Scheduler(entry.size)
         self.sink: Sink | None = None
-        """Made when the first reply has told the size and the version."""
+        """Unless it was open before, it is made when the first reply has told size and version."""
         self.known_version = known_version
         """That of the file that the destination holds already."""
         self.unchanged = False
-        self.following = False
-        """A stream of the whole file is open."""
+        self.streaming = False
+        """A reply with the whole file is being read."""
         self.held = 0
+        """How many bytes the sink holds."""
         self._open_sink = open_sink
         self._sized_by: str | None = None
-        self._passed = 0
+        self._skipped = 0
         self._tail = b""
         self._tail_end = 0
         self._part = part
         if part is not None:
             self.scheduler.skip([(0, part[0]), (part[1], ENDLESS)])
 
-    def resume(self, sink: DiskSink, size: int | None, version: str | None) -> None:
+    def start_from(self, sink: Sink) -> None:
+        """Use a sink that is open already, and read only what it lacks."""
         self.sink = sink
-        self.version = version if self.entry.digest is None else None
+        self.version = sink.content.version if self.entry.digest is None else None
         self.known_version = None
-        if size is not None:
-            self.set_size(size)
+        if sink.size is not None:
+            self.set_size(sink.size)
         spans = list(sink.written)
-        if self.entry.digest is None and spans == [(0, size)]:
+        if self.entry.digest is None and spans == [(0, sink.size)]:
             spans = [(0, spans[0][1] - 1)]  # So that the source is asked if it is still current.
         self.scheduler.skip(spans)
         self.held = sum(end - start for start, end in spans)
-        self.tally.done = max(self.tally.done, self.held)
-
-    async def start_with(self, data: memoryview) -> None:
-        """Take first bytes that have been read, and counted, already."""
-        assert self.sink is not None
-        await self.sink.write(data, 0)
-        self.scheduler.skip([(0, len(data))])
-        self.held = len(data)
+        self.counters.done = max(self.counters.done, self.held)
 
     def set_size(self, size: int) -> None:
-        self.size = self.tally.size = size
+        self.size = self.counters.size = size
         self.scheduler.cut_off(size)
 
     @property
     def complete(self) -> bool:
-        return self.unchanged or self.scheduler.complete
+        # A lease's last bytes count as read while their write is still under way.
+        return (self.unchanged or self.scheduler.complete) and not self.scheduler.has_leases
+
+    @property
+    def small(self) -> bool:
+        return self.size is not None and self.size <= SMALL
 
     @property
     def identified(self) -> bool:
@@ -90,17 +90,19 @@ class Assembly:
 
     @property
     def resumable(self) -> bool:
-        """Whether a stream may be ended early, for another to go on from there."""
+        """Whether a request may be ended early, for another to go on from there."""
         return self.entry.split and self.identified
 
     @property
     def divisible(self) -> bool:
-        return self.size is not None and isinstance(self.sink, DiskSink) and self.resumable
+        """Whether several requests may run at once."""
+        large = self.size is not None and not self.small and self._part is None
+        return large and self.sink is not None and self.resumable
 
     @property
     def asks_for_whole(self) -> bool:
-        small = self.size is not None and self.size <= SMALL
-        return self.known_version is None and (small or not self.entry.split or self._is_opaque)
+        whole = self.small or not self.entry.split or self._is_opaque
+        return self.known_version is None and whole
 
     @property
     def _is_opaque(self) -> bool:
@@ -132,14 +134,11 @@ class Assembly:
             self.set_size(reply.size)
             self._sized_by = name
         if self.sink is None:
-            await self.open_sink()
+            try:
+                self.sink = await self._open_sink(self.size, self.version)
+            except Exception as error:
+                raise SinkError(error) from error
         return True
-
-    async def open_sink(self) -> None:
-        try:
-            self.sink = await self._open_sink(self.size, self.version)
-        except Exception as error:
-            raise Stop from error
 
     def _check(self, reply: Reply, name: str) -> None:
         changed = self.version not in (None, reply.version)
@@ -160,10 +159,10 @@ class Assembly:
         try:
             await self.sink.write(data, offset)
         except Exception as error:
-            raise Stop from error
+            raise SinkError(error) from error
         self.held += len(data)
-        self.tally.moved += len(data)
-        self.tally.done = max(self.tally.done, self.held)
+        self.counters.moved += len(data)
+        self.counters.done = max(self.counters.done, self.held)
         if not self.identified:
             self._tail = (self._tail + data[-OVERLAP:])[-OVERLAP:]
             self._tail_end = offset + len(data)
@@ -174,7 +173,7 @@ class Assembly:
         again, before = data[max(0, shift) :], self._tail[max(0, -shift) :]
         return again[: len(before)] == before[: len(again)]
 
-    def note_passed(self, position: int) -> int:
+    def note_skipped(self, position: int) -> int:
         """Reading past known bytes is progress the first time. Say how much."""
-        gained, self._passed = max(0, position - self._passed), max(self._passed, position)
+        gained, self._skipped = max(0, position - self._skipped), max(self._skipped, position)
         return gained

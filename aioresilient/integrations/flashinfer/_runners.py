@@ -6,7 +6,7 @@ import logging
 import math
 from typing import TYPE_CHECKING
 
-from aioresilient._model.settings import DEFAULT_POLICY, Settings
+from aioresilient._model.settings import DEFAULT_POLICY, Settings, Timeouts
 from aioresilient._retry import Retry
 from aioresilient._tasks.threads import ThreadPool
 
@@ -29,5 +29,5 @@ def runner_for(policy: Retry = DEFAULT_POLICY, *, throttled: bool = True) -> "En
         policy=policy, transient_statuses=THROTTLING_STATUSES if throttled else frozenset()
     )
     if policy.attempts is not None:  # They are all made, even if the host never answers.
-        settings = dataclasses.replace(settings, first_answer=math.inf)
+        settings = dataclasses.replace(settings, timeouts=Timeouts(first_reply=math.inf))
     return EngineRunner(settings)

@@ -12,18 +12,18 @@ from typing import Any
 
 from aioresilient._cluster import chunks
 from aioresilient._cluster.spread import ORIGIN_READS
-from aioresilient._engine.context import Context
 from aioresilient._engine.engine import Engine
-from aioresilient._engine.kit import disk_threads, logger
+from aioresilient._engine.operation import Operation
 from aioresilient._model.entry import Entry
 from aioresilient._model.manifest import Manifest
 from aioresilient._model.paths import quoted
 from aioresilient._model.request import Request
 from aioresilient._model.settings import Settings
+from aioresilient._progress.log import logger
 from aioresilient._progress.summary import count
-from aioresilient._resolve.resolver import resolve
 from aioresilient._sources import hub_env
 from aioresilient._store.files import unique_id
+from aioresilient._tasks.pools import disk_threads
 from aioresilient.errors import DiskError, NotFoundError, TransferError
 from aioresilient.integrations.ray._connect import find_nodes
 from aioresilient.integrations.ray._messages import Order, Phase, Report
@@ -46,9 +46,9 @@ async def prefetch_everywhere(
 ) -> ClusterResult:
     engine = Engine(settings)
     try:
-        async with engine.context(request, tracker) as context:
+        async with engine.operation(request, tracker) as context:
             nodes = await find_nodes(address, labels)
-            resolved = await resolve(context, request.sources[0])
+            [resolved] = await context.resolve(probing=False)
             if resolved.pin and resolved.pin.tree is None and request.to is None:
                 raise NotFoundError(
                     f"{resolved.pin.source.repo} was cached without its listing, which other "
@@ -57,13 +57,13 @@ async def prefetch_everywhere(
             store = min(int(node["Resources"]["object_store_memory"]) for node in nodes)
             # Up to so many nodes read from the origin at once, and share what it is allowed.
             rate = settings.max_rate and settings.max_rate / min(len(nodes), ORIGIN_READS)
-            token = await _token(context, resolved.manifest)
+            token = await _token(context, settings, resolved.manifest)
             order = Order(
                 name=unique_id(),
-                settings=replace(settings, endpoint=context.endpoint, max_rate=rate),
+                settings=replace(settings, endpoint=context.sources.hub.endpoint, max_rate=rate),
                 request=replace(request, token=token, timeout=None),
                 resolved=resolved,
-                offline=context.offline,
+                offline=context.sources.hub.offline,
                 stall_timeout=stall_timeout,
                 chunk_size=0,
             )
@@ -72,10 +72,14 @@ async def prefetch_everywhere(
         await engine.aclose()
 
 
-async def _token(context: Context, manifest: Manifest) -> str | bool | None:
+async def _token(context: Operation, settings: Settings, manifest: Manifest) -> str | bool | None:
     """The driver's token, since nodes seldom have a login. Without one, they look for theirs."""
-    given = context.kit.settings.token if context.request.token is None else context.request.token
-    if not any(context.is_on_hub(url) for entry in manifest.files for url in entry.urls):
+    given = settings.token if context.request.token is None else context.request.token
+    if not any(
+        context.sources.of(url) is context.sources.hub
+        for entry in manifest.files
+        for url in entry.urls
+    ):
         return False
     return await disk_threads.run(hub_env.find_token, given) or given
 
@@ -95,7 +99,7 @@ class _Campaign:
     def _alive(self) -> list[str]:
         return [node for node, result in self._results.items() if result.error is None]
 
-    async def run(self, context: Context, store: int) -> ClusterResult:
+    async def run(self, context: Operation, store: int) -> ClusterResult:
         entries = list(self._order.resolved.manifest.files)
         alone = await probe(context, entries)
         self._list(entries)
@@ -103,9 +107,9 @@ class _Campaign:
             if self._afresh:  # Later, a node that shares the folder would drop what was fetched.
                 await self._round(self._order, self._alive)
             why = f"waiting for one node to fetch {count(len(alone), 'file')} that cannot be split"
-            self._tracker.asking.wait(why, math.inf)
+            self._tracker.general.wait(why, math.inf)
             entries = await self._fetch_alone(entries, alone)
-            self._tracker.asking.wait("", 0)
+            self._tracker.general.wait("", 0)
             self._list(entries)
         total = self._order.resolved.manifest.size
         self._tracker.begin(list(self._results), len(entries), total)

@@ -9,14 +9,13 @@ from functools import partial
 from typing import Any
 
 from aioresilient._engine.engine import Engine
-from aioresilient._engine.kit import disk_threads
-from aioresilient._engine.manifest import on_disk
 from aioresilient._model.request import StrPath
-from aioresilient._progress.tracker import Counters, ProgressTracker
+from aioresilient._progress.counters import Counters
+from aioresilient._progress.tracker import ProgressTracker
 from aioresilient._retry import is_transient_storage_error
-from aioresilient._store.destination import destination_of
 from aioresilient._store.volume import disk_error
-from aioresilient._tasks.crew import stop
+from aioresilient._tasks.pools import disk_threads
+from aioresilient._tasks.threads import cancel_and_wait
 from aioresilient.errors import DiskError, IntegrityError, TransferError
 from aioresilient.integrations.ray._messages import Order, Phase, Report
 from aioresilient.integrations.ray._origin import Origin
@@ -126,7 +125,7 @@ class Node:
         async with self._clean_up:
             self._spawn(self._work())
             await self._ended.wait()
-            await stop(list(self._tasks))
+            await asyncio.gather(*map(cancel_and_wait, list(self._tasks)))
         self._sum_up()
 
     def _sum_up(self) -> None:
@@ -181,13 +180,13 @@ class Node:
         request = replace(order.request, to=to, cache_dir=cache_dir)
         self._clean_up.push_async_callback(engine.aclose)
         context = await self._clean_up.enter_async_context(
-            engine.context(request, ProgressTracker())
+            engine.operation(request, ProgressTracker())
         )
-        context.offline |= order.offline
-        shown = os.fspath(to or context.cache)
+        context.sources.hub.offline |= order.offline
+        shown = os.fspath(to or cache_dir or "the Hugging Face cache")
         try:
             async with asyncio.timeout(order.stall_timeout):
-                destination = await on_disk(context, shown, destination_of, context, order.resolved)
+                destination = await context.place(order.resolved)
         except TimeoutError:
             raise DiskError(f"{shown} does not answer; check its mount") from None
         return Site(context, destination, order.stall_timeout)
@@ -200,7 +199,7 @@ class Node:
         shelf = self._shelf = Shelf(self._site, order.chunks(), missing)
         self._clean_up.push_async_callback(shelf.close)
         large = {file for file, size in order.sizes.items() if size > order.chunk_size}
-        await shelf.claim(large, self._tally, partial(self._enter, Phase.WAITING), self._fail)
+        await shelf.claim(large, self._tally, partial(self._enter, Phase.WAITING), self._spawn)
         self._trade = Trade(self._node, shelf, origin, self._report, self._spawn)
         self._enter(Phase.TRADING)
         await shelf.publish_large()

@@ -3,12 +3,13 @@
 from collections.abc import Awaitable, Callable, Collection
 
 from aioresilient._cluster.chunks import Piece
-from aioresilient._engine.kit import disk_threads
-from aioresilient._engine.ranges.mirror import Place
-from aioresilient._engine.spans import read_span
+from aioresilient._engine.ranges.memory import read_range
+from aioresilient._engine.ranges.mirror import Mirror
 from aioresilient._model.entry import Entry
-from aioresilient._progress.tracker import Counters
-from aioresilient._tasks.crew import in_lanes
+from aioresilient._model.failures import RestartError
+from aioresilient._progress.counters import Counters
+from aioresilient._tasks.group import map_bounded
+from aioresilient._tasks.pools import disk_threads
 from aioresilient.errors import NotFoundError
 from aioresilient.integrations.ray._messages import Report
 from aioresilient.integrations.ray._shelf import Load
@@ -25,11 +26,14 @@ class Origin:
         self._report = report
         self._tally = tally
         self._place = place
-        self._known: dict[int, list[Place]] = {}
+        self._known: dict[int, list[Mirror]] = {}
 
-    def _places(self, file: int) -> list[Place]:
-        entry = self._site.entries[file]
-        places = self._site.context.places(entry)
+    def _places(self, file: int) -> list[Mirror]:
+        entry, sources = self._site.entries[file], self._site.context.sources
+        places = [
+            Mirror.at(url, entry, sources.of(url), self._site.context.shared.requests.limiter)
+            for url in sources.required_urls(entry)
+        ]
         if entry.digest is None:  # Nothing could show that two places hold the same bytes.
             return places[:1]
         return places if self._place is None else [places[self._place % len(places)]]
@@ -40,7 +44,7 @@ class Origin:
         async def read(piece: Piece) -> None:
             load.append((piece, await self._read(piece, self._places(piece.file))))
 
-        await in_lanes(read, pieces, _FILES_AT_ONCE)
+        await map_bounded(read, pieces, limit=_FILES_AT_ONCE)
         return load
 
     async def read_parts(self, gaps: list[Piece], store: Callable[[Load], Awaitable[None]]) -> None:
@@ -58,14 +62,19 @@ class Origin:
         async def read(part: Piece) -> None:
             await store([(part, await self._read(part, self._known[file]))])
 
-        await in_lanes(read, parts, _STREAMS)
+        await map_bounded(read, parts, limit=_STREAMS)
 
-    async def _read(self, piece: Piece, places: list[Place]) -> memoryview:
+    async def _read(self, piece: Piece, places: list[Mirror]) -> memoryview:
         file, start, end = piece
         if start == end:
             return memoryview(b"")
         site = self._site
-        data = await read_span(site.context, site.entries[file], (start, end), places, self._tally)
+        entry, limits = site.entries[file], site.context.shared.requests
+        await site.context.sources.prepare([entry])
+        try:
+            data, _ = await read_range(entry, (start, end), places, limits, self._tally)
+        except RestartError as error:
+            raise error.final from None
         self._report.origin_bytes += len(data)
         return memoryview(data)
 
@@ -76,14 +85,13 @@ class Origin:
         async def fetch(file: int) -> None:
             measured[file] = await self._fetch_whole(file)
 
-        await in_lanes(fetch, files, _FILES_AT_ONCE)
+        await map_bounded(fetch, files, limit=_FILES_AT_ONCE)
         self._report.measured = measured
 
     async def _fetch_whole(self, file: int) -> Entry | None:
         site, tally = self._site, Counters()
         entry = site.entries[file]
-        if any(map(site.context.is_on_hub, entry.urls)):
-            await site.context.authorize()
+        await site.context.sources.prepare([entry])
         try:
             await site.fetch(entry, tally)
         except NotFoundError:

@@ -6,23 +6,22 @@ are of one version. The Hub, buckets and folders list these. Any other server is
 
 from dataclasses import replace
 
-from aioresilient._engine.context import Context
-from aioresilient._engine.ranges.downloader import Fetch
-from aioresilient._engine.ranges.state import Assembly, SizeMismatchError
-from aioresilient._engine.sinks import MemorySink
+from aioresilient._engine.operation import Operation
+from aioresilient._engine.ranges.memory import read_range
+from aioresilient._engine.ranges.mirror import Mirror
 from aioresilient._model.entry import Entry
-from aioresilient._model.failures import SourceChangedError
+from aioresilient._model.failures import ContentError
 from aioresilient._model.urls import HTTP_SCHEMES, origin_of, scheme_of
-from aioresilient._progress.tracker import Counters
+from aioresilient._progress.counters import Counters
 from aioresilient._store.claim import SMALL
-from aioresilient._tasks.crew import in_lanes
+from aioresilient._tasks.group import map_bounded
 from aioresilient.errors import TransferError
 
 _AT_ONCE = 32
 _PATIENCE = 5.0
 
 
-async def probe(context: Context, entries: list[Entry]) -> list[int]:
+async def probe(context: Operation, entries: list[Entry]) -> list[int]:
     """Complete `entries` where possible. Returns those that one node has to fetch alone."""
     alone = [f for f, entry in enumerate(entries) if not entry.split or _in_place(context, entry)]
     ranged: dict[str, bool] = {}
@@ -47,11 +46,11 @@ async def probe(context: Context, entries: list[Entry]) -> list[int]:
             if not entry.optional:
                 failing.add(host)
 
-    await in_lanes(ask, sorted(set(range(len(entries))) - set(alone)), _AT_ONCE)
+    await map_bounded(ask, sorted(set(range(len(entries))) - set(alone)), limit=_AT_ONCE)
     return sorted(alone)
 
 
-def _in_place(context: Context, entry: Entry) -> bool:
+def _in_place(context: Operation, entry: Entry) -> bool:
     """It is its own destination, so each node would trust what it has there. It needs a digest."""
     if entry.digest is not None:
         return False
@@ -63,20 +62,19 @@ def _is_described(entry: Entry) -> bool:
     return entry.size is not None and (entry.digest or entry.version) is not None
 
 
-def _may_ignore_ranges(context: Context, url: str) -> bool:
-    return scheme_of(url) in HTTP_SCHEMES and not context.is_on_hub(url)
+def _may_ignore_ranges(context: Operation, url: str) -> bool:
+    return scheme_of(url) in HTTP_SCHEMES and context.sources.of(url) is not context.sources.hub
 
 
-async def _first_byte(context: Context, entry: Entry) -> tuple[Entry, bool] | None:
+async def _first_byte(context: Operation, entry: Entry) -> tuple[Entry, bool] | None:
     """The entry as its first place describes it, and whether that honours ranges."""
-
-    async def open_sink(size: int | None, version: str | None) -> MemorySink:
-        return MemorySink(context.kit)
-
-    file = Assembly(entry, Counters(), open_sink, part=(0, 1))
+    limits = context.shared.requests
     try:
-        place = context.places(entry)[0]
-        await Fetch(context.kit, file, [place], patience=_PATIENCE).run()
-    except (TransferError, SourceChangedError, SizeMismatchError):
+        url = context.sources.required_urls(entry)[0]
+        mirror = Mirror.at(url, entry, context.sources.of(url), limits.limiter)
+        _, file = await read_range(
+            entry, (0, 1), [mirror], limits, Counters(), give_up_after=_PATIENCE
+        )
+    except (TransferError, ContentError):
         return None
-    return replace(entry, size=file.size, version=file.version), bool(place.ranged)
+    return replace(entry, size=file.size, version=file.version), file.ranged

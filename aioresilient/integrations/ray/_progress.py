@@ -3,8 +3,10 @@
 from dataclasses import replace
 
 from aioresilient._model.entry import Entry
+from aioresilient._model.events import FilesListed
+from aioresilient._progress.counters import Counters
 from aioresilient._progress.snapshot import Progress
-from aioresilient._progress.tracker import Counters, ProgressTracker
+from aioresilient._progress.tracker import ProgressTracker
 from aioresilient.integrations.ray._messages import Report
 
 
@@ -22,8 +24,8 @@ class ClusterTracker(ProgressTracker):
     def begin(self, nodes: list[str], files: int, size: int) -> None:
         entry = Entry(path="cluster", urls=(), size=size * len(nodes))
         self._nodes, self._files = nodes, files * len(nodes)
-        self.expect([entry])
-        self.follow(entry, self._whole)
+        self.emit(FilesListed((entry,)))
+        self.track(entry, self._whole)
 
     def hear(self, node: str, report: Report, before: Report) -> None:
         self._whole.moved += report.origin_bytes - before.origin_bytes

@@ -11,22 +11,23 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy
 from numpy.typing import NDArray
 
 from aioresilient._cluster.chunks import Chunk, Piece, length
-from aioresilient._engine.file import Arrival
-from aioresilient._engine.kit import disk_threads, readers
-from aioresilient._engine.sinks import DiskSink
+from aioresilient._engine.sinks.disk_claim import Batches, DiskClaim
+from aioresilient._engine.sinks.partial_file import PartialFileSink
 from aioresilient._model.entry import Entry
 from aioresilient._model.paths import quoted
 from aioresilient._model.ranges import RangeSet
-from aioresilient._progress.tracker import Counters
+from aioresilient._progress.counters import Counters
 from aioresilient._store.claim import Claim, SmallFile, publish_all
 from aioresilient._store.layout import ContentId, identity_of
 from aioresilient._store.partial import PartialFile
-from aioresilient._tasks.crew import in_lanes
+from aioresilient._tasks.group import map_bounded
+from aioresilient._tasks.pools import disk_threads, read_threads
 from aioresilient.errors import IntegrityError
 from aioresilient.integrations.ray._site import Site
 
@@ -37,7 +38,7 @@ _OPEN_AT_ONCE = 64
 
 @dataclass(slots=True)
 class _Unfinished:
-    sink: DiskSink
+    sink: PartialFileSink
     path: str
     full: asyncio.Event = field(default_factory=asyncio.Event)
     publishing: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -59,9 +60,10 @@ class Shelf:
         large: set[int],
         tally: Counters,
         on_rival: Callable[[], None],
-        fail: Callable[[Exception], None],
+        spawn: Callable[[Any], object],
     ) -> None:
         site, fresh = self._site, self._site.context.request.fresh
+        timeouts = site.context.shared.requests.timeouts
         # Every call takes its locks in the same order, so no two can wait for each other.
         for file in sorted(large & self.missing, key=lambda f: site.layout.key(site.entries[f])):
             entry = site.entries[file]
@@ -69,7 +71,7 @@ class Shelf:
             self._claims.append(claim)
             if await site.call(claim.attempt, size=size):
                 on_rival()
-                await Arrival(site.context, site.layout, entry, tally).obtain(claim)
+                await DiskClaim(claim, Batches(), tally, timeouts).__aenter__()
             if claim.present:
                 self.missing.discard(file)
                 continue
@@ -77,7 +79,10 @@ class Shelf:
                 partial = await disk_threads.run(
                     _open, claim, undo=lambda p: p.release(p.checkpoint)
                 )
-            self._large[file] = _Unfinished(DiskSink(claim, partial, fail), partial.path)
+            sink = PartialFileSink(claim, partial, _content(entry), timeouts)
+            self._large[file] = _Unfinished(sink, partial.path)
+            for work in sink.background:
+                spawn(work())
             self._note_if_full(file)
 
     def is_large(self, file: int) -> bool:
@@ -157,20 +162,19 @@ class Shelf:
 
     async def publish_large(self) -> None:
         """Verify and publish each large file as soon as it is full."""
-        await in_lanes(self._publish, list(self._large), len(self._large))
+        await map_bounded(self._publish, list(self._large), limit=max(1, len(self._large)))
 
     async def _publish(self, file: int) -> None:
         entry, large = self._site.entries[file], self._large[file]
         size = entry.size or 0
         await large.full.wait()
         async with self._site.disk(size):
-            actual = entry.digest and await large.sink.digest(entry.digest, size)
+            actual = entry.digest and await large.sink.digest()
             if actual and (error := _mismatch(entry, actual)):
                 self.spoiled[file] = error
             else:
                 async with large.publishing:
-                    await large.sink.publish(_content(entry), size)
-                await large.sink.close(keep=False)
+                    await large.sink.commit(size)
         self.missing.discard(file)
 
     async def load(self, chunk: int) -> NDArray[numpy.uint8]:
@@ -178,13 +182,13 @@ class Shelf:
         pieces = self.chunks[chunk]
         async with self._site.disk(length(pieces)):
             with contextlib.suppress(FileNotFoundError):
-                return await readers.run(self._load, pieces)
+                return await read_threads.run(self._load, pieces)
         # In the Hub's cache, a file is under no name of ours between its rename and its link.
         if large := self._large.get(pieces[0].file):
             async with large.publishing:
                 pass
         async with self._site.disk(length(pieces)):
-            return await readers.run(self._load, pieces)
+            return await read_threads.run(self._load, pieces)
 
     def _load(self, pieces: Chunk) -> NDArray[numpy.uint8]:
         array = numpy.zeros(length(pieces), numpy.uint8)
@@ -200,7 +204,7 @@ class Shelf:
 
     async def close(self) -> None:
         await asyncio.gather(
-            *(large.sink.close(keep=f not in self.spoiled) for f, large in self._large.items()),
+            *(large.sink.abort(keep=f not in self.spoiled) for f, large in self._large.items()),
             return_exceptions=True,
         )
         for claim in self._claims:

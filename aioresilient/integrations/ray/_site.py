@@ -9,19 +9,20 @@ from dataclasses import replace
 from io import BufferedReader
 from typing import TypeVar, TypeVarTuple
 
-from aioresilient._engine.context import Context
-from aioresilient._engine.failover import Arrived
-from aioresilient._engine.file import Arrival
-from aioresilient._engine.kit import disk_threads
+from aioresilient._engine.file import FileTransfer
+from aioresilient._engine.operation import Operation
+from aioresilient._engine.sinks.base import LocalCopy
+from aioresilient._engine.transfer import transfer_file
 from aioresilient._model.digest import Digest
 from aioresilient._model.entry import Entry
 from aioresilient._model.paths import printable
-from aioresilient._progress.tracker import Counters
-from aioresilient._store.destination import Destination
+from aioresilient._progress.counters import Counters
 from aioresilient._store.files import NEW_FILE, names_in, open_in_folder, remove, write_at
 from aioresilient._store.layout import FileState, short_hash
+from aioresilient._store.placement import Placement
 from aioresilient._store.volume import disk_error
-from aioresilient._tasks.crew import in_lanes
+from aioresilient._tasks.group import map_bounded
+from aioresilient._tasks.pools import disk_threads
 from aioresilient.errors import DiskError
 
 T = TypeVar("T")
@@ -32,7 +33,7 @@ _LANES = 8
 
 
 class Site:
-    def __init__(self, context: Context, destination: Destination, stall_timeout: float) -> None:
+    def __init__(self, context: Operation, destination: Placement, stall_timeout: float) -> None:
         self.context = context
         self.entries = destination.entries
         self.layout = destination.layout
@@ -75,7 +76,7 @@ class Site:
             if finding is not FileState.PRESENT:
                 found.add(file)
 
-        await in_lanes(look, list(files), _LANES)
+        await map_bounded(look, list(files), limit=_LANES)
         return found
 
     async def elect(self, name: str, node: str) -> str:
@@ -119,11 +120,11 @@ class Site:
                 return
             if paths := await self.call(self._copy_of, entry, size=size):
                 async with self.disk(2 * size):  # All other nodes are waiting for this one.
-                    await self.fetch(entry, Counters(size), Arrived(paths))
+                    await self.fetch(entry, Counters(size), LocalCopy(paths))
             else:
                 left.add(file)
 
-        await in_lanes(bring, list(files), _LANES)
+        await map_bounded(bring, list(files), limit=_LANES)
         return left
 
     def _copy_of(self, entry: Entry) -> tuple[str, ...]:
@@ -134,9 +135,13 @@ class Site:
                 return self.layout.locations(twin)
         return ()
 
-    async def fetch(self, entry: Entry, tally: Counters, *nearby: Arrived) -> None:
+    async def fetch(self, entry: Entry, tally: Counters, *nearby: LocalCopy) -> None:
         """As a single machine would."""
-        await Arrival(self.context, self.layout, entry, tally).run(nearby)
+        context = self.context
+        destination = context.destination(self._destination)
+        file = FileTransfer(entry, destination, nearby, context.sources, context.shared.requests)
+        file.counters = tally
+        await file.run(transfer_file, context.shared.open_files)
 
     @contextlib.contextmanager
     def opened(self, entry: Entry, *unpublished: str) -> Iterator[BufferedReader]:

@@ -3,9 +3,9 @@
 import importlib
 from collections.abc import Mapping
 
-from aioresilient._engine.kit import disk_threads
 from aioresilient._model.request import Request
 from aioresilient._model.settings import Settings
+from aioresilient._tasks.pools import disk_threads
 from aioresilient.integrations.ray._progress import ClusterTracker
 from aioresilient.integrations.ray._result import ClusterResult
 

@@ -1,8 +1,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from aioresilient._engine.ranges.scheduler import SMALLEST_THEFT, HostSpeed, Scheduler
 from aioresilient._model.ranges import RangeSet
+from aioresilient._model.scheduler import SMALLEST_STEAL, HostSpeed, Scheduler
 
 MiB = 1 << 20
 PACE = HostSpeed(rate=10 * MiB, latency=0.03)
@@ -88,9 +88,9 @@ def test_a_thief_takes_the_slowest_tail_so_that_both_end_together():
 
 
 def test_no_theft_of_what_is_unjudged_nearly_done_or_tiny():
-    unanswered, nearly_done, tiny = Scheduler(MiB), Scheduler(12 * MiB), Scheduler(SMALLEST_THEFT)
+    unanswered, nearly_done, tiny = Scheduler(MiB), Scheduler(12 * MiB), Scheduler(SMALLEST_STEAL)
     unanswered.take(MiB)
     reading(nearly_done, 12 * MiB, 10 * MiB)
-    reading(tiny, SMALLEST_THEFT, 1)
+    reading(tiny, SMALLEST_STEAL, 1)
     for scheduler in (unanswered, nearly_done, tiny):
         assert (scheduler.has_work(1, PACE), scheduler.steal(1, PACE)) == (False, None)

@@ -1,4 +1,4 @@
-"""Which stream reads which bytes of one file.
+"""Which request reads which bytes of one file.
 
 Invariant: every byte is in exactly one state. It is free, or in the unread part of one lease, or
 read. So no byte is written twice, and the hash of a written prefix stays true.
@@ -11,12 +11,12 @@ from aioresilient._model.ranges import RangeSet
 
 ENDLESS = 1 << 62
 """Stands for the size of a file until it is known."""
-SMALLEST_THEFT = 128 * 1024
+SMALLEST_STEAL = 128 * 1024
 
 
 @dataclass(slots=True, eq=False)
 class Lease:
-    """Bytes that one stream is to read. It raises `position`; a thief may lower `end`."""
+    """Bytes that one request is to read. It raises `position`; work stealing may lower `end`."""
 
     position: int
     end: int
@@ -27,7 +27,7 @@ class Lease:
 
 @dataclass(frozen=True, slots=True)
 class HostSpeed:
-    """What a new stream can expect of a host."""
+    """What a new request can expect of a host."""
 
     rate: float
     latency: float
@@ -68,45 +68,47 @@ class Scheduler:
         if gap is None:
             return None
         start, end = gap
-        if end - start > length + length // 4:  # A crumb is not worth a request of its own.
+        if (
+            end - start > length + length // 4
+        ):  # A small remainder is not worth a request of its own.
             end = start + length
         self._free.remove(start, end)
-        return self._lend(start, end)
+        return self._lease(start, end)
 
     def give_back(self, lease: Lease) -> None:
         self._leases.remove(lease)
         self._free.add(lease.position, lease.end)
 
-    def has_work(self, now: float, pace: HostSpeed | None) -> bool:
-        return bool(self._free) or (pace is not None and self._theft(now, pace) is not None)
+    def has_work(self, now: float, speed: HostSpeed | None) -> bool:
+        return bool(self._free) or (speed is not None and self._best_steal(now, speed) is not None)
 
-    def steal(self, now: float, pace: HostSpeed) -> Lease | None:
+    def steal(self, now: float, speed: HostSpeed) -> Lease | None:
         """Take the tail of the lease that would end last, so that both end together."""
-        theft = self._theft(now, pace)
-        if theft is None:
+        steal = self._best_steal(now, speed)
+        if steal is None:
             return None
-        victim, cut = theft
+        victim, cut = steal
         end, victim.end = victim.end, cut
-        return self._lend(cut, end)
+        return self._lease(cut, end)
 
-    def _lend(self, start: int, end: int) -> Lease:
+    def _lease(self, start: int, end: int) -> Lease:
         lease = Lease(position=start, end=end, start=start)
         self._leases.append(lease)
         return lease
 
-    def _theft(self, now: float, pace: HostSpeed) -> tuple[Lease, int] | None:
-        # A theft costs the victim its connection and what was in flight on it, so it must save
+    def _best_steal(self, now: float, speed: HostSpeed) -> tuple[Lease, int] | None:
+        # Stealing costs the victim its connection and what was in flight on it, so it must save
         # clearly more than the time that it takes to start a request.
-        best_saving = max(0.25, 2 * pace.latency)
+        best_saving = max(0.25, 2 * speed.latency)
         best = None
         for lease in self._leases:
-            if lease.since is None or now - lease.since < max(0.1, pace.latency):
+            if lease.since is None or now - lease.since < max(0.1, speed.latency):
                 continue
             rate = max(1.0, (lease.position - lease.start) / (now - lease.since))
             left = lease.end - lease.position
-            together = (left + pace.rate * pace.latency) / (rate + pace.rate)
+            together = (left + speed.rate * speed.latency) / (rate + speed.rate)
             cut = lease.position + max(1, int(rate * together))
             saving = left / rate - together
-            if saving > best_saving and lease.end - cut >= SMALLEST_THEFT:
+            if saving > best_saving and lease.end - cut >= SMALLEST_STEAL:
                 best_saving, best = saving, (lease, cut)
         return best

@@ -4,14 +4,12 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from aioresilient._engine.context import Context
 from aioresilient._model.entry import Entry
 from aioresilient._model.location import locked_to
 from aioresilient._model.paths import check_path
-from aioresilient._model.request import Request
+from aioresilient._model.request import Request, StrPath
 from aioresilient._model.resolved import Resolved
 from aioresilient._model.urls import redact
-from aioresilient._sources import hub_env
 from aioresilient._store.files import status_of
 from aioresilient._store.folder import Folder
 from aioresilient._store.hub_cache import HubCache
@@ -21,7 +19,17 @@ from aioresilient.errors import DiskError
 
 
 @dataclass(frozen=True, slots=True)
-class Destination:
+class CacheSettings:
+    """The Hugging Face cache, as a call's options and environment have it."""
+
+    folder: StrPath
+    symlinks: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Placement:
+    """One source's files, and the layout that takes them."""
+
     layout: Layout
     entries: tuple[Entry, ...]
     result: str
@@ -32,6 +40,13 @@ class Destination:
 
     def cached_blob(self, entry: Entry) -> str | None:
         return f"{self.blobs}/{entry.digest.hex}" if self.blobs and entry.digest else None
+
+    def size_of(self, entry: Entry) -> int:
+        """Of a file that is there."""
+        if entry.size is not None:
+            return entry.size
+        statuses = filter(None, map(status_of, self.layout.locations(entry)))
+        return next((status.st_size for status in statuses), 0)
 
     def lacking(self, entries: Sequence[Entry]) -> list[Entry]:
         """Those of these absent files that can be neither linked nor copied from the cache."""
@@ -49,36 +64,40 @@ def folder_for(request: Request, name: str) -> str:
     return os.path.join(folder, name) if request.side_by_side else folder
 
 
-def destination_of(context: Context, resolved: Resolved) -> Destination:
+def place(request: Request, resolved: Resolved, hub_cache: CacheSettings) -> Placement:
     """It looks at the disk, and writes nothing."""
-    request, manifest, pin = context.request, resolved.manifest, resolved.pin
+    manifest, pin = resolved.manifest, resolved.pin
     name = redact(manifest.source or manifest.name or "the manifest")
     below = pin.source.path if pin else ""
     if pin is not None and request.to is None and not request.one_file:
-        symlinks = not hub_env.symlinks_disabled()
-        cache = HubCache(context.cache, pin, symlinks=symlinks, distrust=request.distrust)
-        return Destination(cache, manifest.files, os.path.join(cache.root, below), name)
-    blobs = _blobs(context, resolved)
+        cache = HubCache(
+            request.absolute(hub_cache.folder),
+            pin,
+            symlinks=hub_cache.symlinks,
+            distrust=request.distrust,
+        )
+        return Placement(cache, manifest.files, os.path.join(cache.root, below), name)
+    blobs = _blobs(request, resolved, hub_cache)
     if request.one_file or (resolved.single and (pin is None or resolved.link)):
         path = _file_path(request, manifest.files[0].path.rpartition("/")[2])
         root, file_name = os.path.split(path)
         check_path(file_name, "the destination")
         entries = (replace(manifest.files[0], path=file_name),)
-        return Destination(_plain(request, root), entries, path, name, blobs)
+        return Placement(_plain(request, root), entries, path, name, blobs)
     root = folder_for(request, manifest.name or "files")
     if os.path.exists(root) and not os.path.isdir(root):
         raise DiskError(f"{root} is a file, but {name} needs a folder; choose another destination")
     plain = request.lock_beside  # Other programs must see the locks, so nothing is staged.
     layout = _plain(request, root) if plain else folder_at(root, pin, distrust=request.distrust)
-    return Destination(layout, manifest.files, os.path.join(root, below), name, blobs)
+    return Placement(layout, manifest.files, os.path.join(root, below), name, blobs)
 
 
-def _blobs(context: Context, resolved: Resolved) -> str | None:
+def _blobs(request: Request, resolved: Resolved, hub_cache: CacheSettings) -> str | None:
     """A lock file, too, may name a repository whose files are in the cache."""
     source = resolved.pin.source if resolved.pin else locked_to(resolved.manifest.source)
     if source is None:
         return None
-    blobs = os.path.join(context.cache, source.folder, "blobs")
+    blobs = os.path.join(request.absolute(hub_cache.folder), source.folder, "blobs")
     return blobs if os.path.isdir(blobs) else None
 
 

@@ -1,0 +1,139 @@
+"""One call on the engine: its parts, put together, and what can be done with them."""
+
+import os
+from collections import Counter
+from pathlib import Path
+
+from aioresilient._engine.inventory import completed
+from aioresilient._engine.manifest import ManifestTransfer, SharedLimits
+from aioresilient._engine.sinks.disk import DiskDestination
+from aioresilient._engine.sinks.disk_claim import Batches
+from aioresilient._engine.transfer import SOURCES_AT_ONCE, transfer
+from aioresilient._model.entry import Entry
+from aioresilient._model.events import FileFinished, FilesListed
+from aioresilient._model.failures import FilesVanishedError, RestartError, StaleListingError
+from aioresilient._model.manifest import Manifest
+from aioresilient._model.request import Request
+from aioresilient._model.resolved import Resolved
+from aioresilient._progress.log import logger
+from aioresilient._progress.tracker import ProgressTracker
+from aioresilient._requests.metadata import MetadataRetrier
+from aioresilient._requests.restart import Restart
+from aioresilient._resolve.probe import OptionalProbes
+from aioresilient._resolve.resolver import Resolver
+from aioresilient._sources import hub_env
+from aioresilient._sources.table import SourceTable
+from aioresilient._store.placement import CacheSettings, Placement, place
+from aioresilient._store.retrier import DiskRetrier
+from aioresilient._store.scan import Inventory, scan
+from aioresilient._tasks.group import map_bounded
+from aioresilient.errors import IntegrityError, ManifestError
+
+_RESTARTS_THE_CALL = (StaleListingError, FilesVanishedError)
+
+
+class Operation:
+    def __init__(
+        self,
+        request: Request,
+        tracker: ProgressTracker,
+        sources: SourceTable,
+        shared: SharedLimits,
+        batches: Batches,
+    ) -> None:
+        self.request = request
+        self.tracker = tracker
+        self.sources = sources
+        self.shared = shared
+        self._batches = batches
+        self._retrier = MetadataRetrier(shared.requests, tracker.general)
+        self._disk = DiskRetrier(shared.requests.restart_policy, tracker.general)
+        self._cache = CacheSettings(
+            request.cache_dir or hub_env.cache_dir(), symlinks=not hub_env.symlinks_disabled()
+        )
+        self._resolver = Resolver(request, sources, self._retrier, self._disk, self._cache)
+        self._failure: RestartError | None = None
+        """Of the last attempt."""
+
+    async def download(self) -> list[Path]:
+        """Transfer, and start again if a source has changed meanwhile or files have vanished."""
+        policy = self.shared.requests.restart_policy
+        restart = Restart(policy, _RESTARTS_THE_CALL, self.tracker.general, "the transfer")
+        return await restart.run(self._attempt)
+
+    async def resolve(self, *, probing: bool = True) -> list[Resolved]:
+        """`probing` asks a plain URL for its size and version, which a download learns anyway."""
+        resolve = self._resolver.resolve
+        resolved = await map_bounded(
+            lambda source: resolve(source, probing=probing),
+            self.request.sources,
+            limit=SOURCES_AT_ONCE,
+        )
+        self._check_revision(resolved)
+        return resolved
+
+    async def inventory(self) -> list[Inventory]:
+        """What is there already of each source. Nothing is written."""
+        probes = OptionalProbes(self.sources, self._retrier)
+
+        def count(entry: Entry, size: int) -> None:
+            self.tracker.emit(FileFinished(entry, size))
+
+        async def take(placement: Placement) -> Inventory:
+            found = await scan(self._disk, placement, count)
+            return await completed(found, placement, self._disk, probes)
+
+        placements = await self._place_all(await self.resolve())
+        return await map_bounded(take, placements, limit=SOURCES_AT_ONCE)
+
+    async def place(self, resolved: Resolved) -> Placement:
+        shown = os.fspath(self.request.to or self._cache.folder)
+        return await self._disk.run(shown, place, self.request, resolved, self._cache)
+
+    def destination(self, placement: Placement) -> DiskDestination:
+        timeouts, fresh = self.shared.requests.timeouts, self.request.fresh
+        return DiskDestination(
+            placement, self._disk, self._batches, timeouts, self.tracker.emit, fresh=fresh
+        )
+
+    async def _attempt(self) -> list[Path]:
+        sources = self.request.sources
+        if isinstance(self._failure, StaleListingError):
+            logger.warning("Listing the source again: %s", self._failure)
+        try:
+            return await transfer(sources, self._resolver.resolve, self._open_destinations)
+        except _RESTARTS_THE_CALL as error:
+            self._failure = error
+            if isinstance(error, StaleListingError) and all(
+                isinstance(s, Manifest) for s in sources
+            ):
+                message = f"{error}, so the manifest is out of date; make it again"
+                raise IntegrityError(message) from None
+            raise
+
+    async def _open_destinations(self, resolved: list[Resolved]) -> list[ManifestTransfer]:
+        self._check_revision(resolved)
+        destinations = list(map(self.destination, await self._place_all(resolved)))
+        if self.request.fresh and self._failure is None:
+            await map_bounded(DiskDestination.start_afresh, destinations, limit=SOURCES_AT_ONCE)
+        return [ManifestTransfer(d, self.sources, self.shared, self.tracker) for d in destinations]
+
+    async def _place_all(self, resolved: list[Resolved]) -> list[Placement]:
+        if self.request.side_by_side:
+            in_folder = (s for s in resolved if s.pin is None or self.request.to is not None)
+            for name, count in Counter(source.manifest.name for source in in_folder).items():
+                if count > 1:
+                    raise ManifestError(
+                        f"{count} sources would land under the name {name or 'files'!r}; "
+                        "fetch them into separate destinations"
+                    )
+        placements = await map_bounded(self.place, resolved, limit=SOURCES_AT_ONCE)
+        self.tracker.emit(FilesListed(tuple(e for each in placements for e in each.entries)))
+        return placements
+
+    def _check_revision(self, resolved: list[Resolved]) -> None:
+        revision = self.request.revision
+        if revision not in (None, "main") and not any(source.pin for source in resolved):
+            logger.warning(
+                "The revision %r is ignored: only a repository on the Hub has one", revision
+            )

@@ -1,0 +1,1 @@
+"""Where bytes go. `base` has the protocols."""

@@ -1,0 +1,112 @@
+"""A folder, a single file or the Hugging Face cache as a destination. `_store` does the work."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeVar, TypeVarTuple
+
+from aioresilient._engine.sinks.base import LocalCopy
+from aioresilient._engine.sinks.disk_claim import Batches, DiskClaim
+from aioresilient._model.digest import Digest
+from aioresilient._model.entry import Entry
+from aioresilient._model.events import Event, FilesPublished
+from aioresilient._model.failures import FilesVanishedError
+from aioresilient._model.settings import Timeouts
+from aioresilient._progress.counters import Counters
+from aioresilient._store.claim import Claim
+from aioresilient._store.placement import Placement
+from aioresilient._store.retrier import DiskRetrier
+from aioresilient._store.scan import scan
+from aioresilient._tasks.pools import disk_threads
+from aioresilient.errors import DiskError
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
+
+
+class DiskDestination:
+    def __init__(
+        self,
+        placement: Placement,
+        disk: DiskRetrier,
+        batches: Batches,
+        timeouts: Timeouts,
+        emit: Callable[[Event], None],
+        *,
+        fresh: bool,
+    ) -> None:
+        """`fresh` drops the partial files of earlier calls."""
+        self.name = placement.name
+        self.entries = placement.entries
+        self._placement = placement
+        self._layout = placement.layout
+        self._disk = disk
+        self._batches = batches
+        self._timeouts = timeouts
+        self._emit = emit
+        self._fresh = fresh
+        self._claimed: set[str] = set()
+        """A later claim on one of these finds only our own partial file, which `fresh` keeps."""
+        self._copies: dict[Digest, LocalCopy] = {}
+
+    async def start_afresh(self) -> None:
+        """Drop the whole files that earlier calls staged."""
+        await self._on_disk(self._layout.start_afresh)
+
+    async def scan(self, on_present: Callable[[Entry, int], None]) -> Sequence[Entry]:
+        def note(entry: Entry, size: int) -> None:
+            on_present(entry, size)
+            self._announce(entry)
+
+        found = await scan(self._disk, self._placement, note)
+        needed = found.missing + found.wrong
+        for entry in found.present if needed else ():
+            if entry.digest is not None:
+                self._copies[entry.digest] = LocalCopy(self._layout.locations(entry))
+        return needed
+
+    async def needing_download(self, entries: Sequence[Entry]) -> Sequence[Entry]:
+        return await self._on_disk(self._placement.lacking, entries)
+
+    async def prepare(self, entries: Sequence[Entry]) -> None:
+        await self._on_disk(self._layout.check_room, entries)
+        await self._on_disk(self._layout.open)
+
+    def local_copies(self, entry: Entry) -> Sequence[LocalCopy]:
+        copies = [self._copies[entry.digest]] if entry.digest in self._copies else []
+        if blob := self._placement.cached_blob(entry):
+            copies.append(LocalCopy((blob,)))
+        return copies
+
+    def claim(self, entry: Entry, counters: Counters) -> DiskClaim:
+        fresh = self._fresh and entry.path not in self._claimed
+        if fresh:
+            self._claimed.add(entry.path)
+        claim = Claim(self._layout, entry, fresh=fresh, yielding=True)
+        return DiskClaim(claim, self._batches, counters, self._timeouts)
+
+    async def note_arrival(self, entry: Entry, copy: LocalCopy) -> int:
+        if entry.digest is not None:
+            self._copies[entry.digest] = copy
+        self._announce(entry)
+        if copy.size is not None:
+            return copy.size
+        return await self._on_disk(self._placement.size_of, entry)
+
+    async def finish(self, entries: Sequence[Entry]) -> Path:
+        root = self._layout.root
+        if not await self._on_disk(self._layout.finish, entries):
+            final = DiskError(f"files keep vanishing from {root}; find what removes them")
+            raise FilesVanishedError(f"files have vanished from {root}", final)
+        if self._layout.staged:
+            self._emit(FilesPublished(tuple(f"{root}/{entry.path}" for entry in entries)))
+        return Path(self._placement.result)
+
+    async def aclose(self) -> None:
+        await disk_threads.finish(self._layout.tidy)
+
+    def _announce(self, entry: Entry) -> None:
+        if not self._layout.staged:
+            self._emit(FilesPublished(self._layout.locations(entry)))
+
+    async def _on_disk(self, function: Callable[[*Args], T], *args: *Args) -> T:
+        return await self._disk.run(self._layout.root, function, *args)

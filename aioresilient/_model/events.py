@@ -1,0 +1,33 @@
+"""What a call reports to its listeners. Like its request, each event is plain data.
+
+Bytes arrive too often for an event each, so listeners sample them, as `Progress` snapshots.
+"""
+
+from dataclasses import dataclass
+
+from aioresilient._model.entry import Entry
+
+
+@dataclass(frozen=True, slots=True)
+class FilesListed:
+    """These are the call's files. It comes again if the sources are listed again."""
+
+    entries: tuple[Entry, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class FileFinished:
+    """A file needs no more work: it was there already, has arrived, or is optional and absent."""
+
+    entry: Entry
+    size: int
+
+
+@dataclass(frozen=True, slots=True)
+class FilesPublished:
+    """These files are whole, and under their final names."""
+
+    paths: tuple[str, ...]
+
+
+Event = FilesListed | FileFinished | FilesPublished

@@ -1,0 +1,26 @@
+"""The running counts of one file, which the I/O loop raises and any thread may read."""
+
+import time
+
+
+class Counters:
+    """Callers that share a transfer read the same ones."""
+
+    __slots__ = ("_until", "_why", "done", "moved", "retries", "size")
+
+    def __init__(self, size: int | None = None) -> None:
+        self.size = size
+        self.done = 0
+        """The most that the file has ever held, so that starting again does not lower it."""
+        self.moved = 0
+        """Bytes that were transferred, those that came twice included."""
+        self.retries = 0
+        self._why: str | None = None
+        self._until = 0.0
+
+    def wait(self, why: str, seconds: float) -> None:
+        self._why, self._until = why, time.monotonic() + seconds
+
+    @property
+    def waiting(self) -> str | None:
+        return self._why if time.monotonic() < self._until else None

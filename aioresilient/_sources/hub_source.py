@@ -1,0 +1,39 @@
+"""The Hub's endpoint as a source: HTTP, with the token and the variables of huggingface_hub."""
+
+from aioresilient._model.urls import origin_of
+from aioresilient._sources import hub_env
+from aioresilient._sources.clients import Clients
+from aioresilient._sources.http.source import HttpSource
+from aioresilient._tasks.pools import disk_threads
+
+
+class HubSource(HttpSource):
+    def __init__(
+        self,
+        clients: Clients,
+        credentials: dict[str, dict[str, str]],
+        *,
+        endpoint: str | None,
+        token: str | bool | None,
+    ) -> None:
+        super().__init__(clients, credentials)
+        self.endpoint = (endpoint or hub_env.endpoint()).rstrip("/")
+        self.origin = origin_of(self.endpoint)
+        self.offline = hub_env.is_offline()
+        # A mirror of the Hub may be slow to answer while it fetches a file itself.
+        self.reply_timeout = hub_env.download_timeout()
+        self._headers = credentials.setdefault(self.origin, {})
+        self._token = token
+        self._prepared = False
+
+    async def prepare(self, url: str) -> None:
+        """Look for the token only now, since that can be slow, and a warm cache needs none."""
+        if self._prepared:
+            return
+        if hub_env.token_may_block(self._token):
+            token = await disk_threads.run(hub_env.find_token, self._token)
+        else:
+            token = hub_env.find_token(self._token)
+        if token and "authorization" not in map(str.lower, self._headers):
+            self._headers["Authorization"] = f"Bearer {token}"
+        self._prepared = True
