@@ -23,8 +23,8 @@ class CircuitBreaker:
 
     While it is open, calls raise `CircuitOpenError` at once. `reset_after` seconds later it lets
     one attempt through, whose outcome closes or reopens it. Only what the policy would retry is a
-    failure. A cancelled attempt counts neither way, nor does a reply that names a wait. It is safe
-    across tasks and threads.
+    failure. A cancelled attempt counts neither way, nor does a 429 or a reply that names a wait.
+    It is safe across tasks and threads.
 
     There are two rules for opening. A bare breaker has both; give options of one, and only that
     one applies.

@@ -11,11 +11,12 @@ from aioresilient._retry import clock, events
 from aioresilient._retry.backoff import draw
 from aioresilient._retry.breaker import OnChange
 from aioresilient._retry.call import Call
-from aioresilient._retry.chain import chain
+from aioresilient._retry.chain import causes, chain
 from aioresilient._retry.classify import RetryAfter, server_wait
 from aioresilient._retry.clock import now
 from aioresilient._retry.deadline import Deadline
 from aioresilient._retry.decision import LONGEST_ASKED_WAIT, Limit, Standing, decide
+from aioresilient._retry.replies import status_of
 from aioresilient._retry.report import (
     RejectedResult,
     RetryEvent,
@@ -107,8 +108,10 @@ class Run(Call):
             else:
                 failure = self.failure_in(error, self.result)
                 names_wait = self.share_wait(error if failure is None else failure)
-                # Neither a request to wait nor an inner breaker's refusal is the service failing.
-                if not names_wait and not isinstance(error, CircuitOpenError):
+                # Neither throttling nor an inner breaker's refusal is the service failing.
+                if not (
+                    names_wait or _is_throttled(failure) or isinstance(error, CircuitOpenError)
+                ):
                     failed = failure is not None
         finally:
             if self.policy.breaker is not None:
@@ -241,3 +244,7 @@ class Run(Call):
         self.made += 1
         self.emit("hedge")
         return True
+
+
+def _is_throttled(failure: Exception | None) -> bool:
+    return failure is not None and any(status_of(link) == 429 for link in causes(failure))

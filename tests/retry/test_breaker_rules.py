@@ -18,6 +18,10 @@ class ThrottledError(ConnectionError):
     retry_after = 1
 
 
+class QuotaError(Exception):
+    status_code = 429
+
+
 def calls_until_open(breaker, pattern, seconds_each=0):
     """How many calls it took, where `x` fails and `.` succeeds. None if 200 were not enough."""
     policy = retry(attempts=1, breaker=breaker)
@@ -77,9 +81,9 @@ async def test_calls_that_hang_do_not_keep_it_closed():
     await asyncio.gather(*hanging)
 
 
-@pytest.mark.parametrize("error", [ThrottledError, RetryAfter(1)])
+@pytest.mark.parametrize("error", [ThrottledError, RetryAfter(1), QuotaError])
 @on_virtual_time
-async def test_a_reply_that_names_a_wait_is_no_failure(error):
+async def test_a_429_or_a_reply_that_names_a_wait_is_no_failure(error):
     policy = retry(breaker=CircuitBreaker())
     scripts = [Script(1)] * 50 + [Script(error, 1) for _ in range(10)]
     assert sum(await asyncio.gather(*[policy.call(each.taking(0.1)) for each in scripts])) == 60
