@@ -5,15 +5,24 @@ from datetime import timedelta
 
 import pytest
 
-from aioresilient import Backoff, Client, fetch, retry, start_prefetch
+from aioresilient import Backoff, Client, RateLimit, fetch, retry, start_prefetch
 from aioresilient.errors import UnavailableError
 from aioresilient.testing import no_retries
-from tests.support.data import KiB, blob
-from tests.support.models import held
+from tests.support.data import KiB, MiB, blob, read_tree
+from tests.support.models import MODEL, held
 
 pytestmark = pytest.mark.one_loop
 
 DATA = blob(300 * KiB)
+
+
+async def test_a_limit_of_one_request_at_a_time_does_not_deadlock_a_transfer(hub):
+    hub.add("org/model", MODEL)
+    heard = []
+    policy = retry(limit=RateLimit(concurrency=1), on_event=heard.append)
+    async with Client(retry=policy) as client:
+        assert read_tree(await client.prefetch("org/model", timeout=60)) == MODEL
+    assert {(event.name, event.kind) for event in heard} == {("transfer", "wait")}
 
 
 async def test_hooks_and_events_hear_of_a_failing_request(server, tmp_path):
@@ -49,3 +58,11 @@ async def test_a_transfers_timeout_can_be_a_timedelta(server, tmp_path):
         with pytest.raises(TimeoutError, match=r"0\.05 s"):
             job.result(timedelta(milliseconds=50))
     await job
+
+
+async def test_the_ranges_of_a_large_file_pass_the_limit_in_turn(server, tmp_path):
+    large = blob(24 * MiB)
+    url = server.put("/large.bin", large)
+    server.bend(cut_after=3 * MiB)
+    async with Client(retry=retry(limit=RateLimit(20, per=0.1, concurrency=1))) as client:
+        assert (await client.fetch(url, tmp_path, timeout=60)).read_bytes() == large
