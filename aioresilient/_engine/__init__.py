@@ -14,3 +14,7 @@ Each line builds on those above it::
     operation       the parts of one call, put together
     engine          what the calls of one client share
 """
+
+from aioresilient._platform import require_posix
+
+require_posix()

@@ -6,10 +6,13 @@ nothing that is stored depends on them.
 
 import contextlib
 import errno
-import fcntl
 import os
 
+from aioresilient._platform import require_posix
 from aioresilient._store.files import open_in_folder
+
+require_posix()
+import fcntl  # noqa: E402
 
 # NFS answers EBADF for a file that could only be opened for reading. On macOS, ENOTSUP and
 # EOPNOTSUPP are two numbers.
