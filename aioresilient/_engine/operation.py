@@ -64,13 +64,11 @@ class Operation:
     async def resolve(self, *, probing: bool = True) -> list[Resolved]:
         """`probing` asks a plain URL for its size and version, which a download learns anyway."""
         resolve = self._resolver.resolve
-        resolved = await map_bounded(
+        return await map_bounded(
             lambda source: resolve(source, probing=probing),
             self.request.sources,
             limit=SOURCES_AT_ONCE,
         )
-        self._check_revision(resolved)
-        return resolved
 
     async def inventory(self) -> list[Inventory]:
         """What is there already of each source. Nothing is written."""
@@ -112,7 +110,6 @@ class Operation:
             raise
 
     async def _open_destinations(self, resolved: list[Resolved]) -> list[ManifestTransfer]:
-        self._check_revision(resolved)
         destinations = list(map(self.destination, await self._place_all(resolved)))
         if self.request.fresh and self._failure is None:
             await map_bounded(DiskDestination.start_afresh, destinations, limit=SOURCES_AT_ONCE)
@@ -130,10 +127,3 @@ class Operation:
         placements = await map_bounded(self.place, resolved, limit=SOURCES_AT_ONCE)
         self.tracker.emit(FilesListed(tuple(e for each in placements for e in each.entries)))
         return placements
-
-    def _check_revision(self, resolved: list[Resolved]) -> None:
-        revision = self.request.revision
-        if revision not in (None, "main") and not any(source.pin for source in resolved):
-            logger.warning(
-                "The revision %r is ignored: only a repository on the Hub has one", revision
-            )

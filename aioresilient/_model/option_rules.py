@@ -107,8 +107,8 @@ def _format_is(*names: str) -> Callable[[Usage], bool]:
 
 
 _ALWAYS_APPLIES: tuple[Rule, ...] = ()
-_CHECKED_WITH_LISTING: tuple[Rule, ...] = ()
-"""It depends on the files, so `select` or the resolver warns or refuses once they are listed."""
+_CHECKED_LATER: tuple[Rule, ...] = ()
+"""It depends on the files or the cluster, so the code that lists those warns or refuses."""
 _CLIENT_WIDE: tuple[Rule, ...] = ()
 """A client serves many calls, and not every one has to use each of its settings."""
 _NOTHING_FETCHED = "is ignored: no file is fetched"
@@ -120,11 +120,11 @@ RULES: Mapping[str, tuple[Rule, ...]] = {
         Rule(_no_repository, "{value!r} is ignored: only a repository on the Hub has one"),
     ),
     "repo_type": (Rule(_no_repository, "is ignored: only a repository on the Hub has a type"),),
-    "include": _CHECKED_WITH_LISTING,
-    "exclude": _CHECKED_WITH_LISTING,
-    "weights": _CHECKED_WITH_LISTING,
-    "checksums": _CHECKED_WITH_LISTING,
-    "sha256": _CHECKED_WITH_LISTING,
+    "include": _CHECKED_LATER,
+    "exclude": _CHECKED_LATER,
+    "weights": _CHECKED_LATER,
+    "checksums": _CHECKED_LATER,
+    "sha256": _CHECKED_LATER,
     "manifests": _ALWAYS_APPLIES,
     # From where.
     "mirrors": (Rule(_mirrors_unused, _NOTHING_FETCHED),),
@@ -159,7 +159,7 @@ RULES: Mapping[str, tuple[Rule, ...]] = {
     "ray_label": (
         Rule(lambda usage: "ray" not in usage.options, "needs {ray}; add that", refuse=True),
     ),
-    "address": _ALWAYS_APPLIES,
+    "address": _CHECKED_LATER,
     "labels": _ALWAYS_APPLIES,
     "stall_timeout": _ALWAYS_APPLIES,
     "check": _ALWAYS_APPLIES,

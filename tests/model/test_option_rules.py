@@ -69,6 +69,11 @@ def command(sources, capfd):
     ("line", "says"),
     [
         ("get --manifest hub.json --to out --revision main", "--revision 'main' is ignored"),
+        ("get {url} --revision v2", "--revision 'v2' is ignored"),
+        (
+            "get {hub}/org/model/resolve/main/ --checksums SUMS --to out --revision v2",
+            "--revision 'v2' is ignored",
+        ),
         ("get ./folder --to out --repo-type dataset", "--repo-type is ignored"),
         ("get {url} --token {token}", "--token is ignored"),
         ("get --manifest own.json --to out --token {token}", "--token is ignored"),
@@ -145,6 +150,7 @@ def test_a_quiet_clean_prints_nothing(capfd):
 @pytest.mark.parametrize(
     ("call", "source", "given", "says"),
     [
+        (sync.prefetch, "{url}", {"revision": "v2"}, "revision 'v2' is ignored"),
         (sync.prefetch, "./folder", {"cache_dir": "cache"}, "cache_dir is ignored"),
         (sync.prefetch, "org/model", {"exclude": "*.bin"}, "'*.bin' matches no file"),
         (sync.fetch, "{url}", {"token": "hf_x"}, "token is ignored"),

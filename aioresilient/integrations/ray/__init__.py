@@ -5,6 +5,7 @@ from typing import Unpack
 
 from aioresilient._api.call import Call, Reporter
 from aioresilient._api.configure import make_settings
+from aioresilient._api.ignored import warn_of_ignored_options
 from aioresilient._api.options import PrefetchOptions, prefetch_request
 from aioresilient._model.request import SourceLike, StrPath
 from aioresilient._retry import checks
@@ -65,6 +66,7 @@ def _start(source: SourceLike, to: StrPath | None, options: _Options) -> Call[Cl
     if isinstance(source, list | tuple):
         raise TypeError("prefetch_cluster takes one source; call it once for each.")
     request = prefetch_request(source, to, options)
+    warn_of_ignored_options(request, settings, "get")
     tracker = ClusterTracker()
     reporter = Reporter(options.get("progress"), tracker)
 

@@ -19,6 +19,12 @@ _TIME_TO_CONNECT = 60.0  # Left alone, Ray tries a wrong address for many minute
 
 
 async def find_nodes(address: str | None, labels: Mapping[str, str]) -> list[dict[str, Any]]:
+    if address not in (None, "", "auto") and ray.is_initialized():
+        connected = ray.get_runtime_context().gcs_address
+        if address != connected:
+            logging.getLogger("aioresilient").warning(
+                "address is ignored: this process is connected to Ray at %s already", connected
+            )
     # With no address at all, Ray would start a cluster of its own.
     if not address or address == "auto":
         address = os.environ.get("RAY_ADDRESS") or "auto"
