@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 import click
 
 from aioresilient._api.configure import make_settings
-from aioresilient._cli.documents import read_manifests
+from aioresilient._cli.documents import STANDARD_INPUT, read_document, read_manifests
 from aioresilient._cli.given import ARGUMENTS, option_warnings
 from aioresilient._cli.options import Options
 from aioresilient._cli.output import Output
@@ -89,6 +89,8 @@ def _for_first_argument(options: Options, output: Output) -> Invocation:
         distrust=options.force_download,
         timeout=options.timeout,
     )
+    if options.checksums == STANDARD_INPUT and not options.manifests:
+        request.piped[STANDARD_INPUT] = read_document("--checksums", STANDARD_INPUT)
     return Invocation(Engine(settings), request, output)
 
 

@@ -37,6 +37,8 @@ class Request:
     mirrors: tuple[StrPath, ...] = ()
     checksums: StrPath | None = None
     """A checksum list, which names the files under the source."""
+    piped: dict[str, bytes] = field(default_factory=dict, repr=False, compare=False)
+    """What has been read from a pipe, by its path. A pipe cannot be read again."""
     sha256: str | None = None
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     """For the origin of the source alone."""

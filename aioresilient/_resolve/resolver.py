@@ -1,5 +1,6 @@
 """From the text of a source to a manifest."""
 
+import asyncio
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,6 +10,7 @@ from aioresilient._model.entry import Entry
 from aioresilient._model.limits import MAX_MANIFEST_BYTES
 from aioresilient._model.location import (
     LocalLocation,
+    Location,
     RepoLocation,
     locked_to,
     names_link,
@@ -20,8 +22,9 @@ from aioresilient._model.paths import printable
 from aioresilient._model.request import Request, SourceLike, StrPath
 from aioresilient._model.resolved import Resolved
 from aioresilient._model.select import select
-from aioresilient._model.urls import check_place, file_name, is_local, redact, scheme_of
+from aioresilient._model.urls import check_place, is_local, redact, scheme_of
 from aioresilient._resolve.document import read_document
+from aioresilient._resolve.hints import explain, warn_if_manifest
 from aioresilient._resolve.hub import HubResolver
 from aioresilient._resolve.mirrors import mirrored
 from aioresilient._resolve.probe import probe
@@ -30,7 +33,7 @@ from aioresilient._sources.table import SourceTable
 from aioresilient._store.placement import CacheSettings, folder_for
 from aioresilient._store.retrier import DiskRetrier
 from aioresilient._tasks.pools import disk_threads
-from aioresilient.errors import IntegrityError, ManifestError, NotFoundError
+from aioresilient.errors import IntegrityError, ManifestError, TransferError
 
 
 class Resolver:
@@ -47,6 +50,7 @@ class Resolver:
         self._retrier = retrier
         self._disk = disk
         self._cache = cache
+        self._reading_pipe = asyncio.Lock()
 
     async def resolve(self, source: SourceLike, *, probing: bool = False) -> Resolved:
         """`probing` asks a plain URL for its size and version, which a download learns anyway."""
@@ -66,12 +70,27 @@ class Resolver:
             base = _url_or_path(request, source)
             return await self._choose(await self._list_by_checksums(base, request.checksums), base)
         location = parse_source(source, revision=request.revision, endpoint=endpoint)
+        text = str(source).strip()
+        try:
+            return await self._resolve_location(location, text, probing)
+        except TransferError as error:
+            better = await disk_threads.run(explain, error, text, location, request.cwd)
+            if better is None:
+                raise
+            raise better from None
+
+    async def _resolve_location(self, location: Location, text: str, probing: bool) -> Resolved:
+        request = self._request
         if isinstance(location, RepoLocation):
-            return await self._resolve_repository(location, str(source).strip())
+            parts = self._sources, self._retrier, self._disk, self._cache
+            return await HubResolver(request, location, *parts, link=names_link(text)).run()
         url = (
             request.absolute(location.path) if isinstance(location, LocalLocation) else location.url
         )
-        return await self._choose(await self._list(url, probing), url)
+        listing = await self._list(url, probing)
+        if listing.single and not request.one_file:
+            await warn_if_manifest(url)
+        return await self._choose(listing, url)
 
     async def _list(self, url: str, probing: bool) -> Listing:
         request, sources = self._request, self._sources
@@ -86,31 +105,25 @@ class Resolver:
             entry = await probe(entry, sources.required_urls(entry)[0], sources, self._retrier)
         return replace(listing, entries=(entry,))
 
-    async def _resolve_repository(self, repository: RepoLocation, text: str) -> Resolved:
-        request, link = self._request, names_link(text)
-        parts = self._sources, self._retrier, self._disk, self._cache
-        try:
-            return await HubResolver(request, repository, *parts, link=link).run()
-        except NotFoundError as error:
-            if await disk_threads.run(os.path.exists, os.path.join(request.cwd, text)):
-                raise NotFoundError(f"{error}; for the local path, write ./{text}") from None
-            raise
-
     async def _list_by_checksums(self, base: str, checksums: StrPath) -> Listing:
-        from aioresilient._model.checksums import parse_checksums
+        from aioresilient._resolve.checksums import list_by_checksums
 
+        url, data = await self._read_checksums(checksums)
+        return await list_by_checksums(base, url, data, self._sources.of(base), self._retrier)
+
+    async def _read_checksums(self, checksums: StrPath) -> tuple[str, bytes]:
+        """Its URL and its content."""
+        from aioresilient._resolve.pipes import is_pipe, read_pipe
+
+        name, piped = os.fspath(checksums), self._request.piped
         url = _url_or_path(self._request, checksums)
-        data = await read_document(
-            url, self._sources.of(url), self._retrier, limit=MAX_MANIFEST_BYTES
-        )
-        entries = await disk_threads.run(lambda: parse_checksums(data, base=base, what=redact(url)))
-        name = file_name(base)
-        # A folder may hold a file of its own name, as tool/tool, but hardly one with an extension.
-        if "." in name and not redact(base).endswith("/"):
-            for entry in entries:
-                if entry.path == name:
-                    return Listing(name, (replace(entry, urls=(base,)),), single=True)
-        return Listing(name, entries, single=False)
+        async with self._reading_pipe:
+            if name not in piped and is_local(url) and await disk_threads.run(is_pipe, url):
+                piped[name] = await read_pipe(url, limit=MAX_MANIFEST_BYTES)
+        if name in piped:
+            return name, piped[name]
+        source = self._sources.of(url)
+        return url, await read_document(url, source, self._retrier, limit=MAX_MANIFEST_BYTES)
 
     async def _choose(self, listing: Listing, source: str | None) -> Resolved:
         if listing.single and not self._request.mirrors:

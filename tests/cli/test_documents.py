@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.support.data import read_tree
+from tests.support.data import read_tree, sha256
 from tests.support.processes import run_cli
 
 
@@ -56,6 +56,7 @@ def test_a_manifest_comes_through_a_pipe_with_every_standard_stream_closed(serve
     ("line", "status", "says"),
     [
         ("get --manifest - <&-", 2, "standard input, which is closed"),
+        ("get ./ --checksums - <&-", 2, "standard input, which is closed"),
         ("get --manifest /dev/stdin <&-", 2, "not valid JSON"),
         ("get --manifest - 0>/dev/null", 2, "cannot read '-'"),
         ("get --manifest /", 2, "Is a directory"),
@@ -77,3 +78,14 @@ def test_a_terminal_is_not_waited_for():
 
     assert done.returncode == 2
     assert "which is a terminal; pipe into it" in done.stderr
+
+
+@pytest.mark.parametrize("option", ['<(echo "$2")', '- <<<"$2"', '/dev/stdin < <(echo "$2")'])
+def test_piped_checksums_serve_both_steps_of_a_repair(server, tmp_path, option):
+    server.put("/a.txt", b"a")
+    line = f'verify "$1" --repair --to out --checksums {option}'
+
+    done = run_in_shell(line, server.url, f"{sha256(b'a')}  a.txt", cwd=tmp_path)
+
+    assert done.returncode == 0, done.stderr
+    assert read_tree(tmp_path / "out") == {"a.txt": b"a"}
