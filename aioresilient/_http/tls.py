@@ -54,12 +54,10 @@ def make_context(trust: Trust) -> ssl.SSLContext:
 def permanent_tls_error(error: BaseException, peer: str) -> TransferError | None:
     """The error to raise for a failed handshake with `peer`, unless another try may work."""
     if isinstance(error, ssl.SSLCertVerificationError):
-        return untrusted(peer, getattr(error, "verify_message", None) or "verification failed")
+        return _untrusted(peer, getattr(error, "verify_message", None) or "verification failed")
     reason = (getattr(error, "reason", None) or "") if isinstance(error, ssl.SSLError) else ""
     if reason in _NOT_TLS:
-        return UnavailableError(
-            f"{peer} answered, but not in TLS; write http://, or check the port"
-        )
+        return not_tls(peer)
     if reason.endswith(_NO_AGREEMENT):
         return UnavailableError(
             f"{peer} refuses the TLS handshake ({reason.lower().replace('_', ' ')}); "
@@ -68,8 +66,12 @@ def permanent_tls_error(error: BaseException, peer: str) -> TransferError | None
     return None
 
 
-def untrusted(peer: str, reason: str, trust: Trust = None) -> AccessDeniedError:
-    trust = trust or chosen_trust()
+def not_tls(peer: str) -> UnavailableError:
+    return UnavailableError(f"{peer} answered, but not in TLS; write http://, or check the port")
+
+
+def _untrusted(peer: str, reason: str) -> AccessDeniedError:
+    trust = chosen_trust()
     if trust is None and not _has_keychain() and not any(_system_locations()):
         return AccessDeniedError(
             f"the certificate of {peer} cannot be checked, because this system has no certificate "
@@ -79,6 +81,12 @@ def untrusted(peer: str, reason: str, trust: Trust = None) -> AccessDeniedError:
     return AccessDeniedError(
         f"the certificate of {peer} is not trusted ({printable(reason).rstrip('.')}); "
         f"if your network has its own certificate authority, {advice}"
+    )
+
+
+def unreadable_bundle(name: str, path: str) -> AccessDeniedError:
+    return AccessDeniedError(
+        f"no certificate can be read from {quoted(path)}; point {name} at a PEM file, or unset it"
     )
 
 
@@ -107,7 +115,4 @@ def _load_chosen(context: ssl.SSLContext, name: str, path: str) -> None:
         else:
             context.load_verify_locations(cafile=path)
     except OSError:
-        raise AccessDeniedError(
-            f"no certificate can be read from {quoted(path)}; "
-            f"point {name} at a PEM file, or unset it"
-        ) from None
+        raise unreadable_bundle(name, path) from None

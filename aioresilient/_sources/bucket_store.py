@@ -1,57 +1,121 @@
-"""Setting obstore up for one bucket, and telling what its errors mean."""
+"""obstore, set up for one bucket."""
 
 import contextlib
 import os
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any
+import threading
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any, TypeVar
 
-from aioresilient._model.failures import SourceChangedError, TransientError
-from aioresilient._model.paths import printable
-from aioresilient._retry.classify import TRANSIENT_STATUSES
+from aioresilient._http.tls import chosen_trust, unreadable_bundle
+from aioresilient._sources.aws_settings import AwsSettings, resolve_aws
+from aioresilient._sources.bucket_errors import WrongRegion, summary, translated
 from aioresilient._sources.obstore_loader import load_obstore
-from aioresilient.errors import (
-    AccessDeniedError,
-    ManifestError,
-    NotFoundError,
-    TransferError,
-    UnavailableError,
-)
+from aioresilient._sources.s3_api import S3Api
+from aioresilient._tasks.threads import ThreadPool
+from aioresilient.errors import ManifestError
+
+T = TypeVar("T")
 
 # The engine owns retries and time limits. obstore's default of 30 s covers a whole body.
 _NO_RETRIES = {"max_retries": 0}
 _NO_TIMEOUT = {"timeout": "3650d"}
-_AWS_CREDENTIAL_VARIABLES = (
-    "AWS_ACCESS_KEY_ID",
-    "AWS_SKIP_SIGNATURE",
-    "AWS_WEB_IDENTITY_TOKEN_FILE",
-)
-_METADATA_SERVICE = r"/latest/(?:api/token|meta-data)|/computeMetadata/|/metadata/identity/"
-_CREDENTIAL_CODES = ("ExpiredToken", "InvalidToken", "InvalidAccessKeyId")
+_KEYS_LIFETIME = timedelta(seconds=1)
+"""What obstore is told, so that it keeps asking: botocore knows when they really expire."""
+_RESOLVED_OPTIONS = ("endpoint", "endpoint_url", "endpoint_url_s3", "region", "default_region")
+
+threads = ThreadPool("buckets", 8)
 
 
-class PastTheEnd(TransientError):
-    """A range starts at or after the end of the object."""
+class BucketStore:
+    """For `scheme://name`. `config` overrides the environment. The constructor blocks."""
+
+    def __init__(self, url: str, config: Mapping[str, Any]) -> None:
+        self.url, self.name = url, url.partition("://")[2]
+        self._options = {**config.get("config", {}), **config}
+        self._options.pop("config", None)
+        self._obstore = load_obstore()
+        self.aws = resolve_aws(self._options) if url.startswith("s3:") else None
+        self._store = self._make_store()
+        self._region_lock = threading.Lock()
+        self._region_checked = False
+
+    async def call(self, name: str, operation: Callable[[Any], Awaitable[T]]) -> T:
+        """Await `operation(store)`, following S3's redirect to the bucket's region.
+
+        Use the store's own methods: after a fork, the functions of `obstore` do not take it.
+        """
+        store = self._store
+        try:
+            with translated(name):
+                return await operation(store)
+        except WrongRegion:
+            await threads.run(self._check_region)
+            if self._store is store:
+                raise
+        with translated(name):
+            return await operation(self._store)
+
+    def _check_region(self) -> None:
+        with self._region_lock:
+            if self.aws is None or self._region_checked:
+                return
+            region = S3Api(self.name, self.aws).region()
+            self._region_checked = True
+            if region and region != (self.aws.region or "us-east-1"):
+                self.aws = replace(self.aws, region=region)
+                self._store = self._make_store()
+
+    def _make_store(self) -> Any:
+        options = {"retry_config": _NO_RETRIES, **self._options}
+        if self.aws is not None:
+            options = _with_aws_settings(options, self.name, self.aws)
+        client: dict[str, Any] = {**_NO_TIMEOUT, "allow_http": _has_plain_endpoint(options)}
+        bundle = self.aws and self.aws.ca_bundle
+        trust = ("AWS_CA_BUNDLE", bundle) if bundle else chosen_trust()
+        if trust and not trust[0].startswith("SSL_CERT_"):  # obstore reads those two itself.
+            client["root_certificate"] = _read_authorities(*trust)
+        options["client_options"] = {**client, **options.get("client_options", {})}
+        try:
+            if self.aws is not None:
+                # Not `from_url`, which refuses the option that overrides AWS_ENDPOINT_URL_S3.
+                return self._obstore.store.S3Store(self.name, **options)
+            return self._obstore.store.from_url(self.url, **options)
+        except Exception as error:
+            raise ManifestError(
+                f"{self.url} cannot be set up ({summary(error)}); check its options and environment"
+            ) from None
 
 
-def make_store(bucket: str, config: Mapping[str, Any]) -> Any:
-    """An obstore store for `scheme://name`. `config` overrides the environment. It blocks."""
-    obstore = load_obstore()
-    options = {**config.get("config", {}), **config}
-    options.pop("config", None)
-    client = {**_NO_TIMEOUT, "allow_http": _has_plain_endpoint(options)}
-    options["client_options"] = {**client, **options.get("client_options", {})}
-    options.setdefault("retry_config", _NO_RETRIES)
-    try:
-        if bucket.startswith("s3:"):
-            _complete_s3_options(options)
-            # Not `from_url`, which refuses the option that overrides AWS_ENDPOINT_URL_S3.
-            return obstore.store.S3Store(bucket.removeprefix("s3://"), **options)
-        return obstore.store.from_url(bucket, **options)
-    except Exception as error:
-        raise ManifestError(
-            f"{bucket} cannot be set up ({_summary(error)}); check its options and environment"
-        ) from None
+def _with_aws_settings(options: dict[str, Any], bucket: str, aws: AwsSettings) -> dict[str, Any]:
+    """obstore merges options into the environment, which may describe another account."""
+    options = {
+        name: value
+        for name, value in options.items()
+        if name.lower().removeprefix("aws_") not in _RESOLVED_OPTIONS
+    }
+    if aws.region:
+        options["region"] = aws.region
+    if endpoint := aws.endpoint:
+        if aws.virtual_hosted and f"://{bucket}." not in endpoint:
+            endpoint = endpoint.replace("://", f"://{bucket}.", 1)
+            options["virtual_hosted_style_request"] = True
+        options["endpoint"] = endpoint.rstrip("/")
+        if "AWS_ENDPOINT_URL_S3" in os.environ:
+            options["aws_endpoint_url_s3"] = options["endpoint"]
+    if (keys := aws.keys) is not None:
+
+        def provide() -> dict[str, Any]:
+            names = ("access_key_id", "secret_access_key", "token")
+            current = dict(zip(names, keys(), strict=True))
+            expiry = datetime.now(UTC) + _KEYS_LIFETIME if aws.keys_expire else None
+            return {**current, "expires_at": expiry}
+
+        options.setdefault("credential_provider", provide)
+    return options
 
 
 def _has_plain_endpoint(options: Mapping[str, Any]) -> bool:
@@ -63,81 +127,11 @@ def _has_plain_endpoint(options: Mapping[str, Any]) -> bool:
     )
 
 
-def _complete_s3_options(options: dict[str, Any]) -> None:
-    """obstore merges options into the environment, which may describe another account."""
-    plain = {name.lower().removeprefix("aws_"): value for name, value in options.items()}
-    endpoint = plain.get("endpoint") or plain.get("endpoint_url")
-    if endpoint and "AWS_ENDPOINT_URL_S3" in os.environ:
-        options.setdefault("aws_endpoint_url_s3", endpoint)
-    if "credential_provider" in plain or plain.get("skip_signature"):
-        return
-    if "access_key_id" in plain and "secret_access_key" in plain:
-        keys = {name: plain[name] for name in ("access_key_id", "secret_access_key")}
-        token = plain.get("session_token") or plain.get("token")
-        options["credential_provider"] = lambda: {**keys, "token": token, "expires_at": None}
-    elif _uses_aws_profile():
-        with contextlib.suppress(ImportError):
-            from obstore.auth.boto3 import Boto3CredentialProvider
-
-            options["credential_provider"] = Boto3CredentialProvider()
-
-
-def _uses_aws_profile() -> bool:
-    """obstore does not read the files of `aws configure` and `aws sso login`, but boto3 does."""
-    if any(os.environ.get(name) for name in _AWS_CREDENTIAL_VARIABLES):
-        return False
-    file = os.environ.get("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials")
-    return bool(os.environ.get("AWS_PROFILE")) or os.path.exists(os.path.expanduser(file))
-
-
-@contextlib.contextmanager
-def translated(name: str) -> Iterator[None]:
-    """Turn obstore's errors into ours. Theirs are not chained: they hold signed URLs."""
-    try:
-        yield
-    except (TransferError, TransientError, SourceChangedError):
-        raise
-    except Exception as error:
-        raise _meaning(error, name) from None
-
-
-def _meaning(error: Exception, name: str) -> Exception:
-    """Most failures are one class, `GenericError`, so only their text tells them apart."""
-    text, kind = str(error), type(error).__name__
-    found = re.search(r"non-2xx status code: ([0-9]{3})", text)
-    status = int(found[1]) if found else None
-    found = re.search(r"<Code>(\w{1,60})</Code>", text)
-    code = found[1] if found else ""
-    answer = f"{status} {code}".strip() if status else _summary(error)
-    if status in TRANSIENT_STATUSES or code in ("RequestTimeout", "SlowDown"):
-        return TransientError(f"{name} answered {answer}", pushback=status in (429, 503))
-    if re.search(_METADATA_SERVICE, text):
-        return AccessDeniedError(
-            f"no credentials were found for {name}; set them in the environment, "
-            "or for a public bucket set AWS_SKIP_SIGNATURE=true or its store's equivalent"
-        )
-    if status == 412 or kind == "PreconditionError":
-        return SourceChangedError(f"{name} has changed since it was listed or first read")
-    if status == 416:
-        return PastTheEnd(f"{name} is shorter than the range that was asked for")
-    if status == 404 or isinstance(error, FileNotFoundError):
-        return NotFoundError(f"{name} does not exist; check the bucket and the key")
-    if "redirect without LOCATION" in text or code == "AuthorizationHeaderMalformed":
-        return AccessDeniedError(f"{name} is in another region; set AWS_REGION to the bucket's")
-    if status in (401, 403) or code in _CREDENTIAL_CODES or kind == "UnauthenticatedError":
-        return AccessDeniedError(f"{name} refused access ({answer}); check the credentials")
-    if "InvalidCertificate" in text:
-        return AccessDeniedError(
-            f"the certificate of the server of {name} is not trusted; set SSL_CERT_FILE to its CA"
-        )
-    if kind in ("InvalidPathError", "ValueError"):
-        return ManifestError(f"{name} has a key that is not a safe path ({answer}); rename it")
-    if status is not None:
-        return UnavailableError(f"{name} answered {answer}; check the bucket and its endpoint")
-    return TransientError(f"{name} could not be read ({answer})")
-
-
-def _summary(error: Exception) -> str:
-    """The first line of an error, without the credentials that its URLs may hold."""
-    line = re.sub(r"(?<=://)[^/\s]*@|\?\S*", "", str(error).partition("\n")[0])
-    return printable(line[:300]) or type(error).__name__
+def _read_authorities(variable: str, location: str) -> bytes:
+    """A PEM file, or the hashed certificates of a folder. obstore adds them to the system's."""
+    with contextlib.suppress(OSError):
+        path = Path(location).expanduser()
+        files = path.glob("*.[0-9]") if path.is_dir() else [path]
+        if b"-----BEGIN" in (bundle := b"\n".join(file.read_bytes() for file in files)):
+            return bundle
+    raise unreadable_bundle(variable, location)

@@ -16,7 +16,6 @@ from aioresilient._model.urls import BUCKET_SCHEMES, is_local, origin_of, redact
 from aioresilient._retry.backoff import Backoff
 from aioresilient._retry.policy import Retry
 from aioresilient._sources.bucket import Buckets
-from aioresilient._sources.bucket_store import translated
 from aioresilient._store.files import unique_id, write_atomically
 from aioresilient.errors import NotFoundError, UnavailableError
 from aioresilient.storage import run_with_storage_retry_async
@@ -148,14 +147,16 @@ class _BucketIdFile:
             ) from error
 
     async def _read(self) -> str | None:
-        store, key = await self._buckets.store_async(self._url)
+        bucket, key = await self._buckets.locate(self._url)
+
+        async def get(store: Any) -> tuple[Mapping[str, Any], bytes | None]:
+            reply = await store.get_async(key)
+            meta = reply.meta
+            too_long = meta["size"] > _MAX_FILE_BYTES
+            return meta, None if too_long else bytes(await reply.bytes_async())
+
         try:
-            with translated(self.name):
-                reply = await store.get_async(key)
-                meta = reply.meta
-                content = (
-                    bytes(await reply.bytes_async()) if meta["size"] <= _MAX_FILE_BYTES else None
-                )
+            meta, content = await bucket.call(self.name, get)
         except NotFoundError:
             self._condition = "create"
             return None
@@ -163,14 +164,17 @@ class _BucketIdFile:
         return _parse(content, self.name)
 
     async def _create(self, proposal: str) -> str:
-        store, key = await self._buckets.store_async(self._url)
-        with translated(self.name):
+        bucket, key = await self._buckets.locate(self._url)
+
+        async def put(store: Any) -> None:
             try:
                 await store.put_async(key, f"{proposal}\n".encode(), mode=self._condition)
             except Exception as error:
                 # By name, since a forked child has a copy of obstore with classes of its own.
                 if type(error).__name__ not in ("AlreadyExistsError", "PreconditionError"):
                     raise
+
+        await bucket.call(self.name, put)
         if (run_id := await self._read()) is None:
             raise TransientError(f"{self.name} is being written by another process")
         return run_id

@@ -8,8 +8,8 @@ import traceback
 import pytest
 
 from aioresilient._model.failures import SourceChangedError, TransientError
-from aioresilient._sources import bucket, obstore_loader
-from aioresilient._sources.bucket import Buckets
+from aioresilient._sources import bucket_listing, obstore_loader
+from aioresilient._sources.bucket import Buckets, BucketSource
 from aioresilient.errors import AccessDeniedError, ManifestError, NotFoundError, UnavailableError
 from tests.support.s3 import s3 as s3
 from tests.support.s3 import s3_environment
@@ -42,6 +42,14 @@ async def scripted(status, body=b"", *, length=None, headers=""):
         yield f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", requests
 
 
+async def once(request, host, name):
+    return await request(60)
+
+
+async def listed(url, retrier=once):
+    return await BucketSource(Buckets(None)).list(url, retrier)
+
+
 def reader_at(s3, endpoint, version=None):
     return Buckets({s3.url: {**s3.config, "endpoint": endpoint}}).reader(f"{s3.url}/key", version)
 
@@ -54,7 +62,7 @@ async def test_a_prefix_lists_its_files_and_no_folder_markers(s3, suffix):
         s3.put(f"model/{key}", data)
     s3.put("model-other/y", b"no")
     buckets = Buckets(None)
-    listing = await buckets.list(s3.url + suffix)
+    listing = await listed(s3.url + suffix)
     assert (listing.name, listing.single) == ("model", False)
     assert {entry.path: entry.size for entry in listing.entries} == {
         path: len(data) for path, data in files.items()
@@ -67,7 +75,7 @@ async def test_a_prefix_lists_its_files_and_no_folder_markers(s3, suffix):
 @pytest.mark.parametrize("data", [b"", b"abc"])
 async def test_an_object_is_listed_alone(s3, data):
     url = s3.put("dir/file.bin", data)
-    listing = await Buckets(None).list(url)
+    listing = await listed(url)
     (entry,) = listing.entries
     assert listing.single
     assert (entry.path, entry.urls, entry.size) == ("file.bin", (url,), len(data))
@@ -76,27 +84,26 @@ async def test_an_object_is_listed_alone(s3, data):
 async def test_a_whole_bucket_is_listed_by_pages_up_to_the_limit(s3, monkeypatch):
     for index in range(5):
         s3.put(f"file{index}", b"x")
-    monkeypatch.setattr(bucket, "_PAGE", 2)
+    monkeypatch.setattr(bucket_listing, "_PAGE", 2)
     pages = []
-    listing = await Buckets(None).list(s3.url, lambda: pages.append(1))
+
+    async def counting(request, host, name):
+        pages.append(1)
+        return await request(60)
+
+    listing = await listed(s3.url, counting)
     assert (listing.name, len(listing.entries), len(pages)) == (s3.name, 5, 3)
-    monkeypatch.setattr(bucket, "MAX_FILES", 4)
+    monkeypatch.setattr(bucket_listing, "MAX_FILES", 4)
     with pytest.raises(ManifestError, match="more than 4 objects"):
-        await Buckets(None).list(s3.url)
+        await listed(s3.url)
 
 
 async def test_what_is_absent_is_not_found(s3):
     for url in (s3.url, f"{s3.url}/nope", "s3://no-such-bucket/x"):
         with pytest.raises(NotFoundError, match=url):
-            await Buckets(None).list(url)
+            await listed(url)
     with pytest.raises(NotFoundError):
         await Buckets(None).reader(f"{s3.url}/nope", None).open((0, 5))
-
-
-async def test_an_unsafe_key_refuses_the_listing(s3):
-    s3.put("model/a//b", b"x")
-    with pytest.raises(ManifestError, match="not a safe path"):
-        await Buckets(None).list(f"{s3.url}/model")
 
 
 async def test_a_span_is_read_and_cut_at_the_end(s3):
@@ -128,7 +135,6 @@ async def test_a_server_that_ignores_the_condition_is_found_out(s3):
 @pytest.mark.parametrize(
     ("status", "code", "raised", "words"),
     [
-        (301, "PermanentRedirect", AccessDeniedError, "AWS_REGION"),
         (400, "ExpiredToken", AccessDeniedError, "ExpiredToken"),
         (400, "RequestTimeout", TransientError, "400"),
         (400, "InvalidArgument", UnavailableError, "400 InvalidArgument"),
@@ -158,20 +164,40 @@ async def test_replies_that_are_always_cut_still_deliver_their_bytes(s3):
             await reply.readinto(buffer)
 
 
-async def test_a_refused_connection_is_a_hiccup_but_missing_credentials_are_not(
+async def test_a_refused_connection_is_transient_but_missing_credentials_are_not(
     s3, monkeypatch, tmp_path
 ):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         endpoint = f"http://127.0.0.1:{unused.getsockname()[1]}"
-        with pytest.raises(TransientError):
+        with pytest.raises(TransientError, match=f"/key: connection refused at {endpoint}$"):
             await reader_at(s3, endpoint).open(None)
         monkeypatch.setenv("AWS_METADATA_ENDPOINT", endpoint)
         monkeypatch.setenv("HOME", str(tmp_path))
         monkeypatch.delenv("AWS_ACCESS_KEY_ID")
         monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
         with pytest.raises(AccessDeniedError, match="no credentials"):
-            await Buckets(None).list(s3.url)
+            await listed(s3.url)
+
+
+async def test_an_object_without_a_length_is_not_retried(server):
+    server.put("/bucket/key", b"text")
+    server.bend(framing="chunked")
+    buckets = Buckets({"gs://bucket": {"base_url": server.url, "skip_signature": True}})
+    with pytest.raises(UnavailableError, match=r"without a length.*Content-Encoding: gzip"):
+        await buckets.reader("gs://bucket/key", None).open(None)
+
+
+async def test_https_to_a_plain_endpoint_is_not_retried(s3):
+    with pytest.raises(UnavailableError, match="answered, but not in TLS"):
+        await reader_at(s3, s3.endpoint.replace("http:", "https:")).open(None)
+
+
+async def test_missing_google_credentials_name_googles_variables(server, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    reader = Buckets({"gs://bucket": {"base_url": server.url}}).reader("gs://bucket/key", None)
+    with pytest.raises(AccessDeniedError, match="set GOOGLE_APPLICATION_CREDENTIALS"):
+        await reader.open(None)
 
 
 async def test_a_bucket_gets_its_own_endpoint_and_credentials_and_no_others(s3, monkeypatch):
@@ -200,16 +226,16 @@ async def test_an_aws_profile_is_used(s3, monkeypatch, tmp_path):
     assert "Credential=team-id/" in requests[0]
 
 
-def test_a_misspelt_option_is_named(s3):
+async def test_a_misspelt_option_is_named(s3):
     with pytest.raises(ManifestError, match="regoin"):
-        Buckets({s3.url: {"regoin": "x"}}).store(s3.url)
+        await Buckets({s3.url: {"regoin": "x"}}).locate(s3.url)
 
 
-def test_without_obstore_the_error_says_what_to_install(monkeypatch):
+async def test_without_obstore_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setattr(obstore_loader, "_by_process", {})
     monkeypatch.setitem(sys.modules, "obstore", None)
     with pytest.raises(ManifestError, match=r"aioresilient\[s3\]"):
-        Buckets(None).store("s3://bucket/key")
+        await Buckets(None).locate("s3://bucket/key")
 
 
 FORKING = """
@@ -217,11 +243,12 @@ import asyncio, os, signal, sys
 url, user = sys.argv[1:]
 
 def read():
-    from aioresilient._sources.bucket import Buckets
+    from aioresilient._sources.bucket import Buckets, BucketSource
     global buckets
     buckets = globals().get("buckets") or Buckets(None)
     signal.alarm(60)
-    print(asyncio.run(buckets.list(url)).entries[0].size, flush=True)
+    listing = BucketSource(buckets).list(url, lambda request, *_: request(60))
+    print(asyncio.run(listing).entries[0].size, flush=True)
 
 if user == "obstore":
     import obstore

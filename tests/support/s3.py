@@ -108,8 +108,6 @@ class Bucket:
 @pytest.fixture
 def s3(monkeypatch):
     """A fresh bucket, with the environment pointing at its server and at nothing else."""
-    for name in [name for name in os.environ if name.startswith("AWS_")]:
-        monkeypatch.delenv(name)
     for name, value in s3_environment(s3_endpoint()).items():
         monkeypatch.setenv(name, value)
     return Bucket(s3_endpoint())
