@@ -11,11 +11,12 @@ from aioresilient._http.auth import Authenticator, Signer
 from aioresilient._http.cookies import Cookies
 from aioresilient._http.decode import Decoded, encoding_of
 from aioresilient._http.headers import Credentials as Credentials
-from aioresilient._http.headers import has_authorization, request_headers
+from aioresilient._http.headers import request_headers
 from aioresilient._http.native.transport import NativeTransport
 from aioresilient._http.proxies import proxy_for
 from aioresilient._http.response import Body, Response, transient_error
 from aioresilient._http.status import SUCCESS, refusal
+from aioresilient._http.tls import HandshakeError
 from aioresilient._http.transport import Transport
 from aioresilient._model.limits import MAX_REDIRECTS
 from aioresilient._model.paths import printable
@@ -98,13 +99,12 @@ class HttpClient:
         first, cookies = address, cookies or Cookies()
 
         async def send(signer: Signer | None) -> Response:
-            headers = request_headers(address, credentials, span)
+            headers = dict(base_headers)
             if signer is not None:
                 headers["Authorization"] = signer(method, address)
             if cookie := cookies.header_for(address):
                 headers["Cookie"] = "; ".join(filter(None, (headers.get("Cookie"), cookie)))
-            response = await self._transport_for(address.origin).send(method, address, headers)
-            self._answered.add(address.origin.key)
+            response = await self._send(method, address, headers)
             cookies.store(response)
             if "x-hf-warning" in response.headers:
                 self._show_warning(response)
@@ -113,7 +113,8 @@ class HttpClient:
             return response
 
         for _ in range(MAX_REDIRECTS + 1):
-            if has_authorization(address, credentials):
+            base_headers = request_headers(address, credentials, span)
+            if "Authorization" in base_headers and not address.login:
                 response = await send(None)
             else:
                 response = await self._authenticator.send(send, address, first)
@@ -154,6 +155,18 @@ class HttpClient:
             logging.getLogger("aioresilient").warning(
                 "%s says: %s", response.address.origin.key, text
             )
+
+    async def _send(self, method: str, address: Address, headers: Mapping[str, str]) -> Response:
+        origin = address.origin
+        try:
+            response = await self._transport_for(origin).send(method, address, headers)
+        except HandshakeError as error:
+            if origin.key not in self._answered:
+                raise
+            # It has worked before, so this may be one bad server behind a load balancer.
+            raise transient_error(address, "the TLS handshake failed") from error
+        self._answered.add(origin.key)
+        return response
 
     def _transport_for(self, origin: Origin) -> Transport:
         """Our own, unless the user gave one or the proxy is an HTTPS or SOCKS proxy."""

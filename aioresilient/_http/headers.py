@@ -25,7 +25,10 @@ def request_headers(
         "Accept": "*/*",
         "Accept-Encoding": "identity",
     }
-    for name, value in _given(address, credentials).items():
+    given = credentials.get(address.origin.key, {})
+    if address.origin.secure and (before_upgrade := credentials.get(address.origin.insecure_key)):
+        given = {**before_upgrade, **given}
+    for name, value in given.items():
         value = value.strip()
         if not _HEADER_NAME.fullmatch(name) or _NOT_HEADER_VALUE.search(value):
             # Up to a colon only, in case a whole "Name: secret" was given as the name.
@@ -40,12 +43,3 @@ def request_headers(
     if span is not None:
         headers["Range"] = f"bytes={span[0]}-{span[1] - 1}"
     return headers
-
-
-def has_authorization(address: Address, credentials: Credentials) -> bool:
-    return "authorization" in map(str.lower, _given(address, credentials))
-
-
-def _given(address: Address, credentials: Credentials) -> dict[str, str]:
-    origin = address.origin
-    return {**credentials.get(origin.insecure_key, {}), **credentials.get(origin.key, {})}

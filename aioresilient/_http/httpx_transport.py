@@ -89,7 +89,7 @@ class HttpxTransport:
             if not head.done():
                 head.set_exception(_translate(error, address, self._proxy))
             elif not head.cancelled():
-                await chunks.put(_translate(error, address, self._proxy))
+                await chunks.put(_network_error(error, address, self._proxy))
         else:
             await chunks.put(b"")
 
@@ -163,7 +163,7 @@ def _request(method: str, address: Address, headers: Mapping[str, str]) -> httpx
 
 
 def _translate(error: Exception, address: Address, proxy: str | None) -> Exception:
-    """A network error as one of ours. Its text is left out, since it may quote the URL."""
+    """A failure to get a response, as one of our errors."""
     peer = address.origin.key
     if proxy is not None and scheme_of(proxy) == "https":  # httpx2 does not say whose TLS failed.
         peer = f"the proxy {proxy}" + (f" or {peer}" if address.origin.secure else "")
@@ -174,6 +174,11 @@ def _translate(error: Exception, address: Address, proxy: str | None) -> Excepti
         return refused_by_proxy(address.origin, int(str(error)[:3]))
     if isinstance(error, httpx2.ProxyError) and _SOCKS_LOGIN.search(str(error)):
         return refused_by_proxy(address.origin, 407)
+    return _network_error(error, address, proxy)
+
+
+def _network_error(error: Exception, address: Address, proxy: str | None) -> Exception:
+    """Its own text is left out, since it may quote the URL."""
     if isinstance(error, httpx2.TransportError | OSError) or is_transient(error):
         route = f"the connection through the proxy {proxy}" if proxy else "the transport"
         return transient_error(address, f"{route} failed with {type(error).__name__}")

@@ -27,6 +27,10 @@ Trust = tuple[str, str] | None
 """A setting and the file or folder that it names, or None for the system's authorities."""
 
 
+class HandshakeError(UnavailableError):
+    """The peer does not speak TLS, or not in a form that we share."""
+
+
 def chosen_trust() -> Trust:
     return next(((name, value) for name in _VARIABLES if (value := os.environ.get(name))), None)
 
@@ -59,15 +63,15 @@ def permanent_tls_error(error: BaseException, peer: str) -> TransferError | None
     if reason in _NOT_TLS:
         return not_tls(peer)
     if reason.endswith(_NO_AGREEMENT):
-        return UnavailableError(
+        return HandshakeError(
             f"{peer} refuses the TLS handshake ({reason.lower().replace('_', ' ')}); "
             "check that it offers TLS 1.2 or later, and needs no client certificate"
         )
     return None
 
 
-def not_tls(peer: str) -> UnavailableError:
-    return UnavailableError(f"{peer} answered, but not in TLS; write http://, or check the port")
+def not_tls(peer: str) -> HandshakeError:
+    return HandshakeError(f"{peer} answered, but not in TLS; write http://, or check the port")
 
 
 def _untrusted(peer: str, reason: str) -> AccessDeniedError:

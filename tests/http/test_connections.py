@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import errno
+import functools
 import gc
 import os
 import random
@@ -223,6 +224,15 @@ class PlainServer(Listener):
 async def test_https_to_a_plain_port_fails_at_once(session, adapted, kind):
     with PlainServer() as server, pytest.raises(UnavailableError, match="not in TLS; write http:"):
         await get(session if kind == "session" else adapted, server.url.replace("http", "https"))
+
+
+async def test_a_failed_handshake_with_a_host_that_has_worked_is_transient(session, tls_server):
+    url = tls_server.put("/a", b"ok")
+    await get(session, url)
+    session.close_idle()
+    tls_server._tls, tls_server.converse = None, functools.partial(PlainServer.converse, None)
+    with pytest.raises(TransientError, match="TLS handshake failed"):
+        await get(session, url)
 
 
 async def test_a_plain_proxy_written_as_https_is_named(session, server, monkeypatch):
