@@ -53,8 +53,9 @@ def _is_file_by_name(base: str, url: str, checksums: ChecksumFile) -> bool | Non
         return False
     if not is_local(base) and path.count("/") == 2:  # A whole host or bucket.
         return False
+    listed = checksums.names()
     # A folder may hold a file of its own name, as tool/tool, but hardly one with an extension.
-    if checksums.digest_of(name) and ("." in name or not checksums.names()):
+    if not listed or (name in listed and "." in name):
         return True
     return True if _FILE_EXTENSION.fullmatch(name) else None
 

@@ -66,6 +66,17 @@ def test_a_folder_needs_no_trailing_slash(server, tmp_path, folder, index):
     assert read_tree(tmp_path) == {"tool": CONTENT}
 
 
+def test_a_folder_may_hold_several_files_of_its_own_name(server, tmp_path):
+    files = {"linux/tool.d": CONTENT, "mac/tool.d": b"other"}
+    for path, content in files.items():
+        server.put(f"/tool.d/{path}", content)
+    sums = server.put("/SUMS", f"{SUM}  linux/tool.d\n{OTHER}  mac/tool.d".encode())
+
+    sync.prefetch(f"{server.url}/tool.d", tmp_path, checksums=sums)
+
+    assert read_tree(tmp_path) == files
+
+
 def test_a_signed_list_is_used_with_a_warning(server, tmp_path, caplog):
     server.put("/v1/a.iso", CONTENT)
     text = (
