@@ -15,38 +15,50 @@ Item = TypeVar("Item")
 
 
 class AnyioGroup(Group):
-    """The block and each task run in a cancel scope, and a cancel goes to those scopes."""
+    """Its block and tasks are an anyio task group's, so the caller's cancel scopes hold in them."""
 
     _cancel_outranks_errors = False
 
-    def __init__(self, *, limit: int) -> None:
-        super().__init__(limit=limit)
-        self._scopes: set[anyio.CancelScope] = set()
+    def _spawn(
+        self, handle: Handle[T], call: Callable[[], Awaitable[T]], name: str
+    ) -> asyncio.Future[None]:
+        ended = asyncio.get_running_loop().create_future()  # anyio does not hand out the task.
 
-    async def _run(self, handle: Handle[T], call: Callable[[], Awaitable[T]]) -> None:
-        with anyio.CancelScope() as scope:
-            self._scopes.add(scope)
+        async def run() -> None:
             try:
-                await super()._run(handle, call)
+                await checkpoint_if_cancelled()  # anyio would let it run up to its first await.
+                await self._run(handle, call)
+                ended.set_result(None)
             finally:
-                self._scopes.remove(scope)
+                ended.cancel()
+
+        self._anyio.start_soon(run, name=name)
+        return ended
 
     async def _checkpoint(self) -> None:
         await checkpoint_if_cancelled()
 
     def _cancel_tasks(self) -> None:
-        for scope in self._scopes:
-            scope.cancel()
+        if self._open:
+            self._anyio.cancel_scope.cancel()
 
-    def _enter_block(self) -> None:
-        self._block = anyio.CancelScope().__enter__()
+    async def _enter_block(self) -> None:
+        self._anyio = await anyio.create_task_group().__aenter__()
 
     def _cancel_block(self) -> None:
-        self._block.cancel()
+        """It is in the scope of the tasks."""
 
     async def _exit_block(self, error: BaseException | None) -> asyncio.CancelledError | None:
+        if error is not None:
+            self.cancel()
         cancel = error if isinstance(error, asyncio.CancelledError) else None
-        own = self._block.__exit__(type(cancel) if cancel else None, cancel, None)
+        try:
+            own = await self._anyio.__aexit__(type(cancel) if cancel else None, cancel, None)
+        except asyncio.CancelledError as later:
+            return later
+        finally:
+            for ended in self._tasks:  # Any that was cancelled before its first step.
+                ended.cancel()
         return None if own else cancel
 
 

@@ -30,7 +30,7 @@ class Handle(Generic[T]):
         self._group = group
         self._error: BaseException | None = None
         self._result: T
-        self._task: asyncio.Task[None]
+        self._task: asyncio.Future[None]
 
     def done(self) -> bool:
         """Whether the task has returned, failed or been cancelled."""
@@ -50,7 +50,8 @@ class Handle(Generic[T]):
         return self._wait().__await__()
 
     async def _wait(self) -> T:
-        await asyncio.wait([self._task])
+        if not self.done():
+            await asyncio.wait([self._task])
         await self._group._checkpoint()  # If the group is ending, so is the one who waits in it.
         return self.result()
 
@@ -67,7 +68,7 @@ class Group:
     def __init__(self, *, limit: int) -> None:
         check_count("limit", limit)
         self._slots = asyncio.Semaphore(limit)
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Future[None]] = set()
         self._errors: list[BaseException] = []
         self._idle: asyncio.Future[None] | None = None
         self._open = self._in_block = False
@@ -84,8 +85,7 @@ class Group:
             self._slots.release()
             raise RuntimeError("The group's block has ended, so it can start no task.")
         handle: Handle[T] = Handle(self)
-        work = self._run(handle, lambda: function(*args, **kwargs))
-        handle._task = asyncio.create_task(work, name=name_of(function))
+        handle._task = self._spawn(handle, lambda: function(*args, **kwargs), name_of(function))
         handle._task.add_done_callback(self._on_done)
         self._tasks.add(handle._task)
         return handle
@@ -102,7 +102,7 @@ class Group:
 
     async def __aenter__(self) -> Self:
         self._open = self._in_block = True
-        self._enter_block()
+        await self._enter_block()
         return self
 
     async def __aexit__(
@@ -112,9 +112,9 @@ class Group:
         traceback: TracebackType | None,
     ) -> bool:
         self._in_block = False
-        cancel = await self._exit_block(error)
         if error is not None and not isinstance(error, asyncio.CancelledError):
             self._errors.append(error)
+        cancel = await self._exit_block(error)
         if error is not None or cancel is not None:
             self.cancel()
         cancel = await self._join() or cancel
@@ -142,7 +142,7 @@ class Group:
             self._errors.append(error)
             self.cancel()  # Now, before another task can start.
 
-    def _on_done(self, task: asyncio.Task[None]) -> None:
+    def _on_done(self, task: asyncio.Future[None]) -> None:
         self._tasks.remove(task)
         if task.cancelled() and not self._stopping:
             self._lost_a_task = True
@@ -163,7 +163,12 @@ class Group:
                 self.cancel()
         return cancel
 
-    # How a cancel is delivered. These are all that `anyio_group` replaces.
+    # How a task starts and a cancel reaches it. These are all that `anyio_group` replaces.
+
+    def _spawn(
+        self, handle: Handle[T], call: Callable[[], Awaitable[T]], name: str
+    ) -> asyncio.Future[None]:
+        return asyncio.create_task(self._run(handle, call), name=name)
 
     async def _checkpoint(self) -> None:
         """asyncio delivers a cancel once, by itself."""
@@ -172,7 +177,7 @@ class Group:
         for task in self._tasks:
             task.cancel()
 
-    def _enter_block(self) -> None:
+    async def _enter_block(self) -> None:
         host = asyncio.current_task()
         assert host is not None
         self._host, self._cancels_before = host, host.cancelling()

@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import itertools
 import weakref
 
@@ -133,6 +134,35 @@ async def test_a_timeout_around_a_group_is_a_timeout():
         async with asyncio.timeout(0.01):
             await map_bounded(asyncio.sleep, [600] * 3, limit=2)
     assert asyncio.current_task().cancelling() == 0
+
+
+@on_virtual_time
+async def test_the_callers_cancel_scopes_hold_in_the_tasks():
+    async def deadline():
+        return anyio.current_effective_deadline()
+
+    jobs = Jobs()
+    with anyio.move_on_after(5) as outer:
+        async with open_group(limit=2) as group:
+            assert await (await group.start(deadline)) == outer.deadline
+            await group.start(jobs, 100)
+            with anyio.CancelScope(shield=True):
+                await asyncio.sleep(10)
+                assert jobs.running == 0
+    assert outer.cancelled_caught
+
+
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")  # anyio leaves it so.
+async def test_a_task_cancelled_before_its_first_step_is_not_waited_for():
+    async def block():
+        async with open_group(limit=1) as group:
+            before = asyncio.all_tasks()
+            await group.start(asyncio.sleep, 600)
+            (asyncio.all_tasks() - before).pop().cancel()
+
+    with pytest.raises(RuntimeError, match="unfinished"):
+        await block()
+    gc.collect()
 
 
 @pytest.mark.parametrize("count", [1, 5])
