@@ -170,6 +170,8 @@ class HttpClient:
 
     def _transport_for(self, origin: Origin) -> Transport:
         """Our own, unless the user gave one or the proxy is an HTTPS or SOCKS proxy."""
+        if self._native.has_idle(origin):  # Reading the proxy variables is a tenth of a request.
+            return self._native
         make = self._make_user_transport
         proxy = None if make else proxy_for(origin)
         if not make and (proxy is None or scheme_of(proxy) == "http"):

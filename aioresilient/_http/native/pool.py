@@ -27,6 +27,9 @@ class ConnectionPool:
         self._tasks: set[ConnectTask] = set()
         self._closed = False
 
+    def has_idle(self, origin: Origin) -> bool:
+        return bool(self._idle.get(origin.key))
+
     def take_idle(self, origin: Origin) -> Connection | None:
         """The most recently used, whose congestion window is the widest."""
         if not (idle := self._idle.get(origin.key)):

@@ -30,6 +30,9 @@ class NativeTransport:
         except OSError as error:
             raise transient_error(address, describe(error)) from None
 
+    def has_idle(self, origin: Origin) -> bool:
+        return self._pool.has_idle(origin)
+
     def preconnect(self, origin: Origin, count: int) -> None:
         self._pool.preconnect(origin, count)
 
