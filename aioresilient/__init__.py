@@ -23,7 +23,7 @@ Names load on first use, so that a program that only retries never imports the e
 import importlib
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+from aioresilient._version import __version__ as __version__
 
 if TYPE_CHECKING:
     from aioresilient._api.client import Client

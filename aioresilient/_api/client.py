@@ -119,7 +119,7 @@ class Client:
         """List the files that `prefetch` would fetch, pinned to the version that is there now."""
         request = resolve_request(source, options)
         [resolved] = await self._runner.resolve(request, options.get("progress")).wait()
-        return resolved.manifest
+        return resolved.locked()
 
     async def download(
         self, manifest: Manifest, to: StrPath | None = None, **options: Unpack[PrefetchOptions]

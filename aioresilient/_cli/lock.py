@@ -35,7 +35,7 @@ def lock(output: Output, /, **typed: Any) -> None:
     if len(invocation.request.sources) > 1:
         raise click.UsageError("a manifest holds one source; run 'lock' once for each")
     [resolved] = invocation.run(invocation.engine.resolve)
-    output.write(resolved.manifest.to_json().encode())
+    output.write(resolved.locked().to_json().encode())
     if unpinned := sum(entry.digest is None for entry in resolved.manifest.files):
         output.warn(
             f"no digest is known for {count(unpinned, 'file')}; "

@@ -18,6 +18,7 @@ from aioresilient._model.settings import Settings
 from aioresilient._progress.tracker import ProgressTracker
 from aioresilient._requests.limiter import ConnectionLimiter
 from aioresilient._requests.retrying import RequestLimits
+from aioresilient._resolve.hub_api import SharedHubState
 from aioresilient._retry import as_outer
 from aioresilient._sources.clients import Clients
 from aioresilient._sources.table import SourceTable
@@ -43,6 +44,7 @@ class Engine:
         )
         self._shared = SharedLimits(requests, OpenFileLimit(descriptors), SingleFlight())
         self._batches = Batches()
+        self._hubs = SharedHubState()
         self._calls = 0
 
     async def download(self, request: Request, tracker: ProgressTracker) -> list[Path]:
@@ -71,7 +73,7 @@ class Engine:
         try:
             async with deadline:
                 sources = SourceTable(self._clients, self._settings, request)
-                yield Operation(request, tracker, sources, self._shared, self._batches)
+                yield Operation(request, tracker, sources, self._shared, self._batches, self._hubs)
             keep_idle = self._settings.keep_idle
         except RestartError as error:
             raise error.final from None

@@ -29,7 +29,13 @@ from aioresilient._requests.retrying import RequestLimits
 from aioresilient._sources.base import Decoding, listed_version
 from aioresilient._sources.table import SourceTable
 from aioresilient._store.layout import ContentId, identity_of
-from aioresilient.errors import DiskError, NotFoundError, TransferError, UnavailableError
+from aioresilient.errors import (
+    AccessDeniedError,
+    DiskError,
+    NotFoundError,
+    TransferError,
+    UnavailableError,
+)
 
 _ATTEMPTS = 3
 """The last is by one plain request, which also serves where ranges come wrong."""
@@ -170,5 +176,7 @@ class Failover:
 def _rank(failure: Exception) -> int:
     """How much a failure says about why no mirror could give the file."""
     if isinstance(failure, ContentError):
+        return 3
+    if isinstance(failure, AccessDeniedError):
         return 2
     return 0 if isinstance(failure, NotFoundError) else 1

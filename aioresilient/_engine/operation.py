@@ -19,6 +19,7 @@ from aioresilient._progress.log import logger
 from aioresilient._progress.tracker import ProgressTracker
 from aioresilient._requests.metadata import MetadataRetrier
 from aioresilient._requests.restart import Restart
+from aioresilient._resolve.hub_api import SharedHubState
 from aioresilient._resolve.probe import OptionalProbes
 from aioresilient._resolve.resolver import Resolver
 from aioresilient._sources import hub_env
@@ -40,6 +41,7 @@ class Operation:
         sources: SourceTable,
         shared: SharedLimits,
         batches: Batches,
+        hubs: SharedHubState,
     ) -> None:
         self.request = request
         self.tracker = tracker
@@ -51,7 +53,7 @@ class Operation:
         self._cache = CacheSettings(
             request.cache_dir or hub_env.cache_dir(), symlinks=not hub_env.symlinks_disabled()
         )
-        self._resolver = Resolver(request, sources, self._retrier, self._disk, self._cache)
+        self._resolver = Resolver(request, sources, self._retrier, self._disk, self._cache, hubs)
         self._failure: RestartError | None = None
         """Of the last attempt."""
 

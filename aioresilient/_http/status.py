@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from aioresilient._http.proxies import refused_by_proxy
 from aioresilient._http.response import Response
-from aioresilient._model.failures import TransientError
+from aioresilient._model.failures import MissingRevisionError, TransientError
 from aioresilient._model.paths import printable, quoted
 from aioresilient._model.urls import redact
 from aioresilient._retry.classify import TRANSIENT_STATUSES, asked_wait
@@ -106,7 +106,8 @@ def _hub_error(shown_url: str, code: str, status: int, *, hub: bool) -> Transfer
             f"or {_LOG_IN} with a token that may read it"
         )
     if code == "RevisionNotFound":
-        return NotFoundError(f"{repo} has no revision {revision}; check the branch, tag or commit")
+        kind = MissingRevisionError if hub else NotFoundError
+        return kind(f"{repo} has no revision {revision}; check the branch, tag or commit")
     if code == "EntryNotFound" and match["path"]:
         path = quoted(unquote(match["path"]))
         return NotFoundError(f"{repo} has no file {path} at revision {revision}; check the path")

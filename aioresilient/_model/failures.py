@@ -12,7 +12,7 @@ class says how much is repeated:
         FilesVanishedError    the whole call
 """
 
-from aioresilient.errors import IntegrityError, TransferError
+from aioresilient.errors import IntegrityError, NotFoundError, TransferError
 
 
 class TransientError(ConnectionError):
@@ -85,3 +85,7 @@ class FilesVanishedError(RestartError):
     """Files were removed from the destination before the call could end."""
 
     most_attempts = 3
+
+
+class MissingRevisionError(NotFoundError):
+    """The one refusal for which no cached copy stands in. Callers get a plain `NotFoundError`."""

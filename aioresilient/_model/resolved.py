@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from aioresilient._model.entry import Entry
 from aioresilient._model.manifest import Manifest
 from aioresilient._model.pin import Pin
+from aioresilient.errors import NotFoundError
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,3 +19,12 @@ class Resolved:
     """It is a download link of the Hub, which lands in `to` as any other URL does."""
     listed: tuple[Entry, ...] = ()
     """All the files of a source that is not on the Hub, before some were chosen."""
+
+    def locked(self) -> Manifest:
+        """The manifest, to be used later or elsewhere."""
+        if self.pin is not None and self.pin.unlisted:
+            raise NotFoundError(
+                f"{self.pin.source.repo} was cached without its listing, so its files are unknown; "
+                "run again where the Hub can list it"
+            )
+        return self.manifest

@@ -8,7 +8,7 @@ from aioresilient._model.digest import Digest
 from aioresilient._model.entry import Entry
 from aioresilient._model.json_text import parse_json
 from aioresilient._model.limits import MAX_MANIFEST_BYTES
-from aioresilient._model.paths import check_paths
+from aioresilient._model.paths import STATE_FOLDER, check_paths
 from aioresilient._model.urls import join
 from aioresilient.errors import ManifestError
 
@@ -33,7 +33,7 @@ def tree_from_json(data: bytes) -> Tree | None:
         tree = stored.get("files")
         if not isinstance(tree, dict) or any(map(record_fault, tree.values())):
             return None
-        check_paths(tree)
+        check_tree(tree)
     except ManifestError:
         return None
     return tree
@@ -44,7 +44,26 @@ def entries_of(tree: Tree, base: str) -> tuple[Entry, ...]:
     return tuple(
         Entry(path=path, urls=(join(base, path),), size=_size(record), digest=_digest(record))
         for path, record in tree.items()
+        if not is_our_state(path)
     )
+
+
+def is_our_state(path: str) -> bool:
+    """A folder that we filled may have been uploaded with its state, which is never fetched."""
+    return f"/{STATE_FOLDER}/" in f"/{path.casefold()}"
+
+
+def check_tree(tree: Tree) -> None:
+    check_paths(path for path in tree if not is_our_state(path))
+
+
+def is_below(path: str, folder: str) -> bool:
+    """Whether `path` is in `folder`, or is that very path. "" is the root."""
+    return not folder or f"{path}/".startswith(f"{folder}/")
+
+
+def below(tree: Tree, folder: str) -> Tree:
+    return {path: record for path, record in tree.items() if is_below(path, folder)}
 
 
 def record_fault(record: object) -> str | None:

@@ -2,11 +2,14 @@
 
 from collections.abc import Awaitable, Callable
 from time import monotonic
-from typing import TypeVar, cast
+from typing import Self, TypeVar, cast
 
 from aioresilient._progress.counters import Counters
-from aioresilient._requests.host import Slot, SlotOwner
+from aioresilient._requests.host import Host, Slot, SlotOwner
+from aioresilient._requests.outage import EndpointHealth, OutageTimer
 from aioresilient._requests.retrying import RequestLimits, RequestRetry
+from aioresilient._retry import RetryEvent
+from aioresilient.errors import AccessDeniedError, NotFoundError
 
 T = TypeVar("T")
 
@@ -14,13 +17,19 @@ T = TypeVar("T")
 class MetadataRetrier:
     """The `Retrier` that one call lends to its sources."""
 
-    def __init__(self, limits: RequestLimits, counters: Counters) -> None:
+    def __init__(
+        self, limits: RequestLimits, counters: Counters, timer: OutageTimer | None = None
+    ) -> None:
         self._limits = limits
         self._counters = counters
+        self._timer = timer or OutageTimer(EndpointHealth())
+
+    def timed_by(self, timer: OutageTimer) -> Self:
+        return type(self)(self._limits, self._counters, timer)
 
     async def __call__(self, request: Callable[[float], Awaitable[T]], host: str, name: str) -> T:
-        limits = self._limits
-        retry = RequestRetry(limits, limits.limiter.host(host), SlotOwner(), self._counters, name)
+        limits, timer = self._limits, self._timer
+        retry = _TimedRetry(limits, limits.limiter.host(host), self._counters, name, timer)
         exceeded = 0.0
 
         async def attempt(slot: Slot) -> T:
@@ -28,11 +37,35 @@ class MetadataRetrier:
             timeout, since = retry.read_timeout(exceeded), monotonic()
             try:
                 result = await request(timeout)
+            except (NotFoundError, AccessDeniedError):
+                timer.note_reply(monotonic() - since)
+                raise
             finally:
                 if (waited := monotonic() - since) >= 0.9 * timeout:
                     exceeded = waited
+            timer.note_reply(waited)
             slot.host.answered = True
             slot.host.note_success()
             return result
 
-        return cast(T, await retry.run(attempt))
+        with timer.running():
+            return cast(T, await retry.run(attempt))
+
+
+class _TimedRetry(RequestRetry):
+    def __init__(
+        self, limits: RequestLimits, host: Host, counters: Counters, name: str, timer: OutageTimer
+    ) -> None:
+        super().__init__(limits, host, SlotOwner(), counters, name)
+        self._timer = timer
+
+    async def ready(self) -> bool:
+        if self._host.paused_until > monotonic():  # This wait is the host's doing, and not ours.
+            self._timer.note_failure()
+            return await super().ready()
+        with self._timer.paused():
+            return await super().ready()
+
+    def retrying(self, event: RetryEvent) -> None:
+        super().retrying(event)
+        self._timer.note_failure()

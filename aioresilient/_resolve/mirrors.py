@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from aioresilient._model.entry import Entry
 from aioresilient._model.location import HubMirror, RepoLocation, parse_mirror
 from aioresilient._model.paths import printable
 from aioresilient._model.request import Request
-from aioresilient._model.urls import is_local, join, redact
+from aioresilient._model.urls import HTTP_SCHEMES, is_local, join, redact, scheme_of
 from aioresilient._progress.log import logger
 from aioresilient._sources.hub import files_url
 
@@ -39,6 +40,19 @@ def mirrored(
     if not url_makers:
         return entries
     return [entry.also_at(url_of(entry.path) for url_of in url_makers) for entry in entries]
+
+
+def at_endpoint(entries: Sequence[Entry], locked: RepoLocation, endpoint: str) -> tuple[Entry, ...]:
+    """A lock file's entries, with `endpoint` in place of the one that it was made at."""
+    below_endpoint = files_url("", locked, locked.revision) + "/"
+
+    def moved(entry: Entry) -> Entry:
+        old, found, rest = entry.urls[0].partition(below_endpoint)
+        if not found or old == endpoint or scheme_of(old) not in HTTP_SCHEMES:
+            return entry
+        return replace(entry, urls=(endpoint + found + rest,)).also_at(entry.urls[1:])
+
+    return tuple(map(moved, entries))
 
 
 def _below(base: str) -> Callable[[str], str]:

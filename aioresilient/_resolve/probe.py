@@ -21,7 +21,8 @@ async def probe(entry: Entry, url: str, sources: SourceTable, retrier: Retrier) 
     async def request(timeout: float) -> Entry:
         reply = await with_read_timeout(lambda _: reader.open((0, 1)), timeout, reader.name)
         reply.close()
-        return replace(entry, size=reply.size, version=reply.version)
+        split = entry.split and not reply.weak
+        return replace(entry, size=reply.size, version=reply.version, split=split)
 
     return await retrier(request, reader.host, reader.name)
 

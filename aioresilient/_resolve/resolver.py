@@ -23,12 +23,14 @@ from aioresilient._model.request import Request, SourceLike, StrPath
 from aioresilient._model.resolved import Resolved
 from aioresilient._model.select import select
 from aioresilient._model.urls import check_place, is_local, redact, scheme_of
+from aioresilient._requests.metadata import MetadataRetrier
 from aioresilient._resolve.document import read_document
 from aioresilient._resolve.hints import explain, warn_if_manifest
 from aioresilient._resolve.hub import HubResolver
-from aioresilient._resolve.mirrors import mirrored
+from aioresilient._resolve.hub_api import SharedHubState
+from aioresilient._resolve.mirrors import at_endpoint, mirrored
 from aioresilient._resolve.probe import probe
-from aioresilient._sources.base import Listing, Retrier
+from aioresilient._sources.base import Listing
 from aioresilient._sources.table import SourceTable
 from aioresilient._store.placement import CacheSettings, folder_for
 from aioresilient._store.retrier import DiskRetrier
@@ -41,15 +43,17 @@ class Resolver:
         self,
         request: Request,
         sources: SourceTable,
-        retrier: Retrier,
+        retrier: MetadataRetrier,
         disk: DiskRetrier,
         cache: CacheSettings,
+        hubs: SharedHubState,
     ) -> None:
         self._request = request
         self._sources = sources
         self._retrier = retrier
         self._disk = disk
         self._cache = cache
+        self._hubs = hubs
         self._reading_pipe = asyncio.Lock()
 
     async def resolve(self, source: SourceLike, *, probing: bool = False) -> Resolved:
@@ -61,9 +65,7 @@ class Resolver:
         if isinstance(source, Manifest):
             if request.checksums is not None:
                 raise ManifestError("a manifest and a checksum list both name the files; give one")
-            return await self._choose(
-                Listing(source.name or "", source.files, False), source.source
-            )
+            return await self._resolve_manifest(source)
         if request.checksums is not None:
             if isinstance(source, str) and not scheme_of(source.strip()):
                 _check_base(source, endpoint)
@@ -82,8 +84,8 @@ class Resolver:
     async def _resolve_location(self, location: Location, text: str, probing: bool) -> Resolved:
         request = self._request
         if isinstance(location, RepoLocation):
-            parts = self._sources, self._retrier, self._disk, self._cache
-            return await HubResolver(request, location, *parts, link=names_link(text)).run()
+            parts = self._sources, self._retrier, self._disk, self._cache, self._hubs
+            return await HubResolver(location, request, *parts, link=names_link(text)).resolve()
         url = (
             request.absolute(location.path) if isinstance(location, LocalLocation) else location.url
         )
@@ -91,6 +93,13 @@ class Resolver:
         if listing.single and not request.one_file:
             await warn_if_manifest(url)
         return await self._choose(listing, url)
+
+    async def _resolve_manifest(self, manifest: Manifest) -> Resolved:
+        files, hub, locked = manifest.files, self._sources.hub, locked_to(manifest.source)
+        # Offline, no Hub is asked, whichever it was that the lock was made at.
+        if locked is not None and (hub.is_chosen or hub.offline):
+            files = await disk_threads.run(at_endpoint, files, locked, hub.endpoint)
+        return await self._choose(Listing(manifest.name or "", files, False), manifest.source)
 
     async def _list(self, url: str, probing: bool) -> Listing:
         request, sources = self._request, self._sources
@@ -103,6 +112,7 @@ class Resolver:
         # Mirrors may stand in for a URL that is down.
         if probing and entry.size is None and not request.mirrors:
             entry = await probe(entry, sources.required_urls(entry)[0], sources, self._retrier)
+            entry = entry if entry.split else replace(entry, version=None)  # It is a weak one.
         return replace(listing, entries=(entry,))
 
     async def _list_by_checksums(self, base: str, checksums: StrPath) -> Listing:

@@ -42,6 +42,8 @@ class Reply(Protocol):
     """The size of the whole file, if the source tells."""
     version: str | None
     """A validator that differs whenever the content does, if the source has one."""
+    weak: bool
+    """Other bytes could come under that same validator."""
     ranged: bool
     """Whether the source honoured the range, and so would honour others."""
 

@@ -113,6 +113,7 @@ class _ObjectReply:
         self.offset = span[0]
         self.size: int | None = meta["size"]
         self.version: str | None = reader.version
+        self.weak = False
         self.ranged = True
         self._reader, self._stream = reader, stream
         self._left = span[1] - span[0]

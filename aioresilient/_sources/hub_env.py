@@ -6,7 +6,9 @@ Importing it takes a third of a second, so that is left for the tokens that only
 import codecs
 import os
 import sys
+from urllib.parse import quote
 
+from aioresilient._version import __version__
 from aioresilient.errors import AccessDeniedError
 
 _TRUE = ("1", "ON", "YES", "TRUE")
@@ -18,6 +20,14 @@ def chosen_endpoint() -> str | None:
 
 def endpoint() -> str:
     return (chosen_endpoint() or "https://huggingface.co").rstrip("/")
+
+
+def client_headers() -> dict[str, str]:
+    """What lets the Hub count a download, and tell which program made it."""
+    agent = f"aioresilient/{__version__}; python/{sys.version.partition(' ')[0]}"
+    if origin := os.environ.get("HF_HUB_USER_AGENT_ORIGIN", "").strip():
+        agent += f"; origin/{quote(origin, safe=' /:@+,()', errors='replace')}"
+    return {"User-Agent": agent, "X-HF-Download-Counter": "1"}
 
 
 def cache_dir() -> str:

@@ -18,6 +18,8 @@ class HubSource(HttpSource):
     ) -> None:
         super().__init__(clients, credentials)
         self.endpoint = (endpoint or hub_env.endpoint()).rstrip("/")
+        self.is_chosen = bool(endpoint or hub_env.chosen_endpoint())
+        """The user has named the endpoint."""
         self.origin = origin_of(self.endpoint)
         self.offline = hub_env.is_offline()
         # A mirror of the Hub may be slow to answer while it fetches a file itself.
@@ -34,6 +36,7 @@ class HubSource(HttpSource):
             token = await disk_threads.run(hub_env.find_token, self._token)
         else:
             token = hub_env.find_token(self._token)
-        if token and "authorization" not in map(str.lower, self._headers):
-            self._headers["Authorization"] = f"Bearer {token}"
+        own = hub_env.client_headers() | ({"Authorization": f"Bearer {token}"} if token else {})
+        given = set(map(str.lower, self._headers))
+        self._headers.update((name, own[name]) for name in own if name.lower() not in given)
         self._prepared = True

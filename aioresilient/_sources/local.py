@@ -230,6 +230,7 @@ class _LocalReply:
         self.offset, end = span or (0, status.st_size)
         self.size: int | None = status.st_size
         self.version: str | None = _version(status)
+        self.weak = False
         self.ranged = True
         self._name, self._fd, self._workers = name, fd, workers
         self._position, self._end = self.offset, min(end, status.st_size)

@@ -196,9 +196,11 @@ class Folder(Layout):
             for path, (status, content) in self._hashed.items():
                 self.records.add(path, status, content)
             self.records.compact()
-            if (pin := self._pin) and pin.tree is not None:
+            if (pin := self._pin) and not pin.unlisted:
                 metadata = repo_metadata_in(self.root, pin.source)
-                metadata.keep_tree(pin.commit, pin.tree, known_absent=pin.listed)
+                if pin.tree is not None:
+                    metadata.keep_tree(pin.commit, pin.tree, known_absent=pin.listed)
+                metadata.keep_parts(pin)
                 metadata.keep_ref(pin.commit)
         return True
 

@@ -44,7 +44,7 @@ class HubCache(Layout):
         self.root = self._snapshot(pin.commit)
         self.state = os.path.join(self._repo, STATE_FOLDER)
         self._metadata = RepoMetadata(self._repo, pin.source, staging=self.state)
-        self._unlisted = self._is_used_unlisted()
+        self._unlisted = pin.tree is not None and self._is_used_unlisted()
 
     def _snapshot(self, commit: str) -> str:
         return os.path.join(self._repo, "snapshots", commit)
@@ -79,6 +79,7 @@ class HubCache(Layout):
             self._made_private_tree |= self._metadata.keep_private_tree(pin.commit, pin.tree)
         elif pin.tree is not None:
             self._metadata.keep_tree(pin.commit, pin.tree, known_absent=pin.listed)
+        self._metadata.keep_parts(pin)
         self._opened = True
 
     def _is_used_unlisted(self) -> bool:
@@ -88,10 +89,14 @@ class HubCache(Layout):
         """
         if self._metadata.has_tree(self._pin.commit):
             return False
-        return any(
-            commit and not self._metadata.has_tree(commit) and names_in(self._snapshot(commit))
-            for commit in {self._pin.commit, self._metadata.commit()}
-        )
+        commits = filter(None, {self._pin.commit, self._metadata.commit()})
+        return any(map(self._has_unlisted_files, commits))
+
+    def _has_unlisted_files(self, commit: str) -> bool:
+        if self._metadata.has_tree(commit):
+            return False
+        listed = self._metadata.files_in_parts(commit)
+        return any(path not in listed for path in files_under(self._snapshot(commit)))
 
     def key(self, entry: Entry) -> str:
         assert entry.digest is not None
@@ -192,10 +197,13 @@ class HubCache(Layout):
         return status is not None and could_be(status, entry)
 
     def _is_complete(self) -> bool:
-        return all(os.path.exists(f"{self.root}/{path}") for path in self._pin.tree or ())
+        tree = self._pin.tree
+        return tree is not None and all(os.path.exists(f"{self.root}/{path}") for path in tree)
 
     def _finish_tree(self) -> None:
         commit, tree = self._pin.commit, self._pin.tree
+        if not self._opened:
+            self._metadata.keep_parts(self._pin)
         if tree is None:
             return
         if not self._unlisted:
@@ -211,12 +219,13 @@ class HubCache(Layout):
     def _move_ref(self, entries: Sequence[Entry]) -> None:
         """Offline, programs follow the ref. So moving it must not take their files away."""
         pin, previous = self._pin, self._metadata.commit()
-        if previous and previous != pin.commit and pin.tree and not self._is_complete():
+        if previous and previous != pin.commit and not self._is_complete():
             old = self._snapshot(previous)
             lost = {path for path in files_under(old) if not os.path.exists(f"{self.root}/{path}")}
             if lost and all(self._is_linked(old, entry) for entry in entries):
                 return
-            for entry in entries_of({p: pin.tree[p] for p in lost & pin.tree.keys()}, ""):
+            listed = pin.files
+            for entry in entries_of({p: listed[p] for p in lost & listed.keys()}, ""):
                 if not self.needs_bytes(entry) and self._link(entry):
                     lost.remove(entry.path)
             if lost:

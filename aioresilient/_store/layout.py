@@ -13,7 +13,7 @@ from enum import Enum, auto
 
 from aioresilient._model.digest import Digest
 from aioresilient._model.entry import Entry
-from aioresilient._model.urls import without_secrets
+from aioresilient._model.urls import without_signature
 from aioresilient._store.files import (
     TEMPORARY,
     matches,
@@ -56,7 +56,7 @@ class ContentId:
 
 def identity_of(digest: Digest | None, url: str) -> str:
     """Names bytes by their digest, or else by their URL, in a form that is safe to store."""
-    return str(digest) if digest else f"place:{short_hash(without_secrets(url))}"
+    return str(digest) if digest else f"place:{short_hash(without_signature(url))}"
 
 
 @functools.lru_cache(maxsize=64)

@@ -1,8 +1,8 @@
 """Where a source's files go, by the rules for `to`."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from aioresilient._model.entry import Entry
 from aioresilient._model.location import locked_to
@@ -14,6 +14,7 @@ from aioresilient._store.files import status_of
 from aioresilient._store.folder import Folder
 from aioresilient._store.hub_cache import HubCache
 from aioresilient._store.layout import Layout
+from aioresilient._store.shared_blobs import shared_blobs_of
 from aioresilient._store.staging import folder_at
 from aioresilient.errors import DiskError
 
@@ -37,9 +38,14 @@ class Placement:
     name: str
     blobs: str | None = None
     """Where the Hugging Face cache keeps this repository, if it does and is not the destination."""
+    shared_blobs: Mapping[str, str] = field(default_factory=dict)
+    """Files of the store that the cache's repositories share, by their digest."""
 
     def cached_blob(self, entry: Entry) -> str | None:
-        return f"{self.blobs}/{entry.digest.hex}" if self.blobs and entry.digest else None
+        if entry.digest is None:
+            return None
+        own = self.blobs and f"{self.blobs}/{entry.digest.hex}"
+        return self.shared_blobs.get(entry.digest.hex, own)
 
     def size_of(self, entry: Entry) -> int:
         """Of a file that is there."""
@@ -66,6 +72,14 @@ def folder_for(request: Request, name: str) -> str:
 
 def place(request: Request, resolved: Resolved, hub_cache: CacheSettings) -> Placement:
     """It looks at the disk, and writes nothing."""
+    placement = _place(request, resolved, hub_cache)
+    if resolved.pin is None:
+        return placement
+    shared = shared_blobs_of(request.absolute(hub_cache.folder), resolved.pin.files)
+    return replace(placement, shared_blobs=shared)
+
+
+def _place(request: Request, resolved: Resolved, hub_cache: CacheSettings) -> Placement:
     manifest, pin = resolved.manifest, resolved.pin
     name = redact(manifest.source or manifest.name or "the manifest")
     below = pin.source.path if pin else ""

@@ -2,11 +2,14 @@
 
 import os
 import re
+from pathlib import PurePosixPath
 
 from aioresilient._model.location import RepoLocation
 from aioresilient._model.paths import STATE_FOLDER
-from aioresilient._model.tree import Tree, tree_from_json, tree_to_json
-from aioresilient._store.files import read_if_present, remove, write_atomically
+from aioresilient._model.pin import Pin
+from aioresilient._model.tree import Tree, below, tree_from_json, tree_to_json
+from aioresilient._store.files import names_in, read_if_present, remove, write_atomically
+from aioresilient._store.layout import short_hash
 
 
 class RepoMetadata:
@@ -24,14 +27,29 @@ class RepoMetadata:
         return text if re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", text) else None
 
     def tree(self, commit: str) -> Tree | None:
-        data = read_if_present(self._tree_path(commit)) or read_if_present(
-            self._private_path(commit)
-        )
-        return tree_from_json(data) if data else None
+        return _read_tree(self._tree_path(commit)) or _read_tree(self._private_path(commit))
+
+    def part(self, commit: str, path: str) -> Tree:
+        """The listing of one file or folder, from its own or that of a folder above. Else empty."""
+        for stored in (path, *map(str, PurePosixPath(path).parents[:-1])):
+            if part := _read_tree(self._part_path(commit, stored)):
+                return below(part, path)
+        return {}
+
+    def files_in_parts(self, commit: str) -> set[str]:
+        folder = self._parts_folder(commit)
+        return {path for name in names_in(folder) for path in _read_tree(f"{folder}/{name}") or ()}
+
+    def keep_parts(self, pin: Pin) -> None:
+        """They stay out of `trees`, where huggingface_hub would take one for the whole."""
+        for path, part in pin.parts.items():
+            self._keep(self._part_path(pin.commit, path), part, replace=pin.listed)
 
     def keep_tree(self, commit: str, tree: Tree, *, known_absent: bool) -> None:
-        path = self._tree_path(commit)
-        if known_absent or not os.path.exists(path):
+        self._keep(self._tree_path(commit), tree, replace=known_absent)
+
+    def _keep(self, path: str, tree: Tree, *, replace: bool) -> None:
+        if replace or not os.path.exists(path):
             os.makedirs(os.path.dirname(path), exist_ok=True)
             write_atomically(path, tree_to_json(tree), staging=self._staging)
 
@@ -59,3 +77,14 @@ class RepoMetadata:
 
     def _private_path(self, commit: str) -> str:
         return os.path.join(self._folder, STATE_FOLDER, f"{commit}.tree")
+
+    def _parts_folder(self, commit: str) -> str:
+        return os.path.join(self._folder, "parts", commit)
+
+    def _part_path(self, commit: str, path: str) -> str:
+        return os.path.join(self._parts_folder(commit), f"{short_hash(path)}.json")
+
+
+def _read_tree(path: str) -> Tree | None:
+    data = read_if_present(path)
+    return tree_from_json(data) if data else None

@@ -4,7 +4,19 @@ import contextlib
 import os
 import stat
 
+from aioresilient._model.tree import Tree, is_hash
 from aioresilient._store.files import read_if_present, status_of
+
+
+def shared_blobs_of(cache: str, tree: Tree) -> dict[str, str]:
+    """Those of a repository's files that the store has, by their SHA-256."""
+    store = os.path.join(cache, "blobs")
+    paths = {
+        record["lfs_sha256"]: f"{store}/{name[:2]}/{name}"
+        for record in (tree.values() if os.path.isdir(store) else ())
+        if is_hash(name := record.get("xet_hash", ""), (64,)) and "lfs_sha256" in record
+    }
+    return {digest: path for digest, path in paths.items() if os.access(path, os.R_OK)}
 
 
 def shared_copy(cache: str, blob: str) -> str | None:

@@ -6,7 +6,7 @@ from aioresilient._model.manifest import Manifest
 from aioresilient._model.request import Request
 from aioresilient._model.resolved import Resolved
 from aioresilient._model.select import matcher
-from aioresilient._model.tree import entries_of
+from aioresilient._model.tree import entries_of, is_below
 from aioresilient._model.urls import without_secrets
 from aioresilient._store.receipts import Installed
 
@@ -40,10 +40,11 @@ class Update:
             return files
         request, repo = self.request, self.repo
         excluded, included = matcher(request.exclude, set()), matcher(request.include, set())
-        folder = f"{repo.path}/" if repo and repo.path else ""
+        pin = self._resolved.pin if self._resolved else None
+        known = list(pin.parts) if pin and pin.parts else [repo.path if repo else ""]
 
         def may_stay(file: Installed) -> bool:
-            if excluded(file.path) or not f"{file.path}/".startswith(folder):
+            if excluded(file.path) or not any(is_below(file.path, path) for path in known):
                 return True
             if repo is not None and file.version == repo.revision:  # A lock may list only a part.
                 return True
@@ -61,8 +62,8 @@ class Update:
         """The source's files that are not chosen. None if they are unknown."""
         assert self._resolved is not None
         pin = self._resolved.pin
-        if pin is not None and pin.tree is None:
+        if pin is not None and pin.unlisted:
             return None
-        listed = entries_of(pin.tree, "") if pin and pin.tree else self._resolved.listed
+        listed = entries_of(pin.files, "") if pin else self._resolved.listed
         chosen = {entry.path for entry in self.entries}
         return {entry.path: entry for entry in listed if entry.path not in chosen}

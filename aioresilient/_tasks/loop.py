@@ -13,7 +13,6 @@ import threading
 from collections.abc import Awaitable, Callable
 from typing import Any, Generic, TypeVar
 
-import aioresilient._imports  # noqa: F401 - a fork must wait for what the loop is importing
 from aioresilient._tasks.threads import outwait
 
 T = TypeVar("T")

@@ -9,11 +9,12 @@ import asyncio
 import contextlib
 import contextvars
 import os
-import sys
 import threading
 from collections import deque
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar, TypeVarTuple
+
+from aioresilient._imports import imported
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -179,7 +180,8 @@ async def outwait(future: asyncio.Future[Any], limit: float | None = STUCK_AFTER
     deadline = None if limit is None else loop.time() + limit
     cancel = None
     # A cancelled anyio scope cancels again at every turn of the loop, so that this would spin.
-    anyio = sys.modules.get("anyio")
+    # No scope exists before anyio has loaded its backend.
+    anyio = imported("anyio._backends._asyncio") and imported("anyio")
     with anyio.CancelScope(shield=True) if anyio else contextlib.nullcontext():
         while not future.done() and (deadline is None or loop.time() < deadline):
             try:

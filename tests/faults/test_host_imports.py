@@ -1,7 +1,11 @@
 """An import that another thread, or a fork, catches half-way."""
 
+import re
+from pathlib import Path
+
 import pytest
 
+import aioresilient
 from tests.support.processes import run_python
 
 # The import of argv[1] stops once it is in sys.modules, until `go_on` is set.
@@ -47,7 +51,7 @@ print(os.wait()[1], job.result().read_text())
     assert (tmp_path / "child").read_text() == "a"
 
 
-@pytest.mark.parametrize("module", ["IPython"])
+@pytest.mark.parametrize("module", ["IPython", "anyio", "anyio._backends._asyncio"])
 def test_a_download_runs_while_another_thread_imports(server, tmp_path, module):
     pytest.importorskip(module)
     code = """
@@ -57,3 +61,9 @@ print(sync.fetch(url, folder, progress=True).read_text())
 """
     done = run_python(PAUSED_IMPORT + code, module, server.put("a.bin", b"a"), tmp_path)
     assert done.stdout == "a\n", done.stderr
+
+
+def test_no_module_has_a_cached_property():
+    """In Python 3.11 all instances share its lock, which a forked child may find held for ever."""
+    modules = Path(aioresilient.__file__).parent.rglob("*.py")
+    assert not [path.name for path in modules if re.search(r"@.*cached_property", path.read_text())]

@@ -26,8 +26,9 @@ def resolve(session, hub):
         async def ask(url):
             return await get(session, url, credentials, hub=True)
 
-        commit = await api.commit_of(ask, hub.url, source)
-        return commit, await api.tree_of(ask, hub.url, source, commit)
+        # Without the siblings, which most of these listings were not made to match.
+        commit = (await api.revision_of(ask, hub.url, source)).commit
+        return commit, await api.tree_of(ask, hub.url, source, api.Revision(commit))
 
     return resolve
 
@@ -49,11 +50,6 @@ async def test_every_listed_file_can_be_read_and_matches_its_digest(session, hub
         (hasher := entry.digest.hasher(entry.size)).update(content)
         assert (content, entry.size) == (FILES[entry.path], len(content))
         assert hasher.hexdigest() == entry.digest.hex == repo.commits[sha][entry.path].etag
-
-
-async def test_a_pinned_commit_is_not_resolved(hub, resolve):
-    await resolve(RepoLocation("model", "org/model", hub.add("org/model", FILES).sha))
-    assert not hub.matching("/revision/")
 
 
 @pytest.mark.recent_hub

@@ -110,9 +110,11 @@ class RangeDownloader(SlotOwner):
             self.limits.limiter.note_failure(mirror.host)
         if self._failure is None or isinstance(self._failure, NotFoundError):
             self._failure = failure
+        # A source that cannot be reached is often the reason for the mirror whose keys are wrong.
+        keys_first = isinstance(self._failure, AccessDeniedError) and not mirror.delivered
         if self.mirrors:
             log_failover(mirror, self.file.entry.path, failure)
-        elif isinstance(failure, UnavailableError):
+        elif isinstance(failure, UnavailableError) and not keys_first:
             self._failure = failure  # The next call will resume, so running requests may finish.
         else:
             raise self._failure

@@ -6,8 +6,9 @@ from time import monotonic
 from typing import Any
 
 from aioresilient._engine.ranges.mirror import Mirror
-from aioresilient._engine.ranges.state import OVERLAP, DownloadState
+from aioresilient._engine.ranges.state import DownloadState
 from aioresilient._model.failures import SizeMismatchError, SourceChangedError, TransientError
+from aioresilient._model.overlap import OVERLAP
 from aioresilient._model.ranges import ByteRange
 from aioresilient._model.scheduler import Lease
 from aioresilient._requests.host import Slot
@@ -106,7 +107,8 @@ class RangeRequest:
 
     def _span(self, lease: Lease) -> ByteRange | None:
         file = self._file
-        if self._mirror.misses >= _MISSES_ALLOWED or (not lease.position and file.asks_for_whole):
+        from_zero = file.weak if lease.position else file.asks_for_whole
+        if from_zero or self._mirror.misses >= _MISSES_ALLOWED:
             return None
         return max(0, lease.position - (0 if file.identified else OVERLAP)), lease.end
 
@@ -120,7 +122,9 @@ class RangeRequest:
         first = file.sink is None
         if not await file.accept(reply, mirror.reader.name):
             return False
-        if span is not None or mirror.misses >= _MISSES_ALLOWED:
+        if file.weak:
+            mirror.ranged = False
+        elif span is not None or mirror.misses >= _MISSES_ALLOWED:
             # One whole reply from a mirror that had ranges may be a cache's miss, so ask again.
             mirror.ranged = None if mirror.ranged and not ranged else ranged
         if first and ranged and not file.identified and file.scheduler.free_bytes:
@@ -199,7 +203,7 @@ class RangeRequest:
         return count
 
     def _skip(self, data: memoryview, start: int) -> None:
-        if not self._file.agrees_with(data, start):
+        if not self._file.overlap.agrees(data, start):
             raise SourceChangedError(f"{self._mirror.reader.name} changed while it was being read")
         self.gained += self._file.note_skipped(start + len(data))
 

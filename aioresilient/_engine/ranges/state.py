@@ -5,14 +5,12 @@ from collections.abc import Awaitable, Callable
 from aioresilient._engine.sinks.base import Sink
 from aioresilient._model.entry import Entry
 from aioresilient._model.failures import SizeMismatchError, SourceChangedError
+from aioresilient._model.overlap import OverlapCheck
 from aioresilient._model.ranges import ByteRange
 from aioresilient._model.scheduler import ENDLESS, Scheduler
 from aioresilient._progress.counters import Counters
 from aioresilient._sources.base import Reply
 from aioresilient._store.claim import SMALL
-
-OVERLAP = 256
-"""Bytes that are read again after a cut, where nothing else could show that the file changed."""
 
 
 class SinkError(Exception):
@@ -37,6 +35,9 @@ class DownloadState:
         self.counters = counters
         self.size = entry.size
         self.version: str | None = None
+        self.weak = False
+        """Other bytes may come under the same version, so replies are never joined."""
+        self.overlap = OverlapCheck()
         self.scheduler = Scheduler(entry.size)
         self.sink: Sink | None = None
         """Unless it was open before, it is made when the first reply has told size and version."""
@@ -50,8 +51,6 @@ class DownloadState:
         self._open_sink = open_sink
         self._sized_by: str | None = None
         self._skipped = 0
-        self._tail = b""
-        self._tail_end = 0
         self._part = part
         if part is not None:
             self.scheduler.skip([(0, part[0]), (part[1], ENDLESS)])
@@ -86,7 +85,7 @@ class DownloadState:
     @property
     def identified(self) -> bool:
         """Whether two replies can be told to be of one version."""
-        return self.entry.digest is not None or self.version is not None
+        return self.entry.digest is not None or (self.version is not None and not self.weak)
 
     @property
     def resumable(self) -> bool:
@@ -124,7 +123,7 @@ class DownloadState:
         """Check a reply against what is known, and learn from it. False if nothing is needed."""
         self._check(reply, name)
         if self.entry.digest is None and self.version is None and self.sink is None:
-            self.version = reply.version
+            self.version, self.weak = reply.version, reply.weak
         known, self.known_version = self.known_version, None
         if known is not None and known == reply.version:
             self.unchanged = True
@@ -141,6 +140,8 @@ class DownloadState:
         return True
 
     def _check(self, reply: Reply, name: str) -> None:
+        if reply.weak and self.version is not None and not self.weak:
+            raise SourceChangedError(f"{name} has a weak validator, which cannot show a change")
         changed = self.version not in (None, reply.version)
         if reply.size is not None and self.size is None:
             changed |= reply.size < self.held
@@ -164,14 +165,7 @@ class DownloadState:
         self.counters.moved += len(data)
         self.counters.done = max(self.counters.done, self.held)
         if not self.identified:
-            self._tail = (self._tail + data[-OVERLAP:])[-OVERLAP:]
-            self._tail_end = offset + len(data)
-
-    def agrees_with(self, data: memoryview, start: int) -> bool:
-        """Whether bytes that came again are those that came last, as far as they overlap."""
-        shift = self._tail_end - len(self._tail) - start
-        again, before = data[max(0, shift) :], self._tail[max(0, -shift) :]
-        return again[: len(before)] == before[: len(again)]
+            self.overlap.note(data, offset)
 
     def note_skipped(self, position: int) -> int:
         """Reading past known bytes is progress the first time. Say how much."""

@@ -1,15 +1,20 @@
 """Any HTTP server as a source."""
 
-from collections.abc import Mapping
+import asyncio
+import contextlib
+from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING
 
 from aioresilient._model.entry import Entry
+from aioresilient._model.failures import TransientError
 from aioresilient._model.urls import file_name, origin_of, redact
 from aioresilient._sources.base import Listing, Reader, Retrier, Source, listed_version
 from aioresilient._sources.clients import Clients
+from aioresilient.errors import TransferError, UnavailableError
 
 if TYPE_CHECKING:
     from aioresilient._http.client import Page
+    from aioresilient._http.response import Response
 
 _WORTH_A_HEAD = 2 << 20
 """For a larger file on a Hub, one HEAD finds the signed URL that all its ranges then use."""
@@ -36,6 +41,7 @@ class HttpSource(Source):
             size=entry.size,
             version=listed_version(entry, url),
             has_digest=entry.digest is not None,
+            saved_as=entry.path,
             locate="/resolve/" in url and (entry.size or 0) > _WORTH_A_HEAD,
         )
 
@@ -49,3 +55,25 @@ class HttpSource(Source):
 
         await self.prepare(url)
         return await retrier(request, origin_of(url), redact(url))
+
+    async def head(self, url: str, retrier: Retrier) -> "Response | None":
+        """One try, up to a redirect off the origin. None if it fails: not all servers have HEAD."""
+        from aioresilient._http.address import parse_address
+
+        async def request(timeout: float) -> "Response":
+            http, address = self._clients.http, parse_address(url)
+            with contextlib.suppress(TransientError, TimeoutError):
+                async with asyncio.timeout(timeout):
+                    reply = await http.request("HEAD", address, self._credentials, same_origin=True)
+                await reply.discard()
+                if reply.status < 400 or reply.status == 404:
+                    return reply
+            raise UnavailableError(f"{redact(url):.200} does not answer HEAD")
+
+        await self.prepare(url)
+        with contextlib.suppress(TransferError):
+            return await retrier(request, origin_of(url), redact(url))
+        return None
+
+    def headers_for(self, url: str) -> Hashable:
+        return tuple(self._credentials.get(origin_of(url), {}).items())

@@ -49,7 +49,7 @@ async def prefetch_everywhere(
         async with engine.operation(request, tracker) as context:
             nodes = await find_nodes(address, labels)
             [resolved] = await context.resolve(probing=False)
-            if resolved.pin and resolved.pin.tree is None and request.to is None:
+            if resolved.pin and resolved.pin.unlisted and request.to is None:
                 raise NotFoundError(
                     f"{resolved.pin.source.repo} was cached without its listing, which other "
                     "nodes' caches need; run again when the Hub can be reached"
