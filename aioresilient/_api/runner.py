@@ -13,6 +13,7 @@ from aioresilient._api.options import Listener
 from aioresilient._engine.engine import Engine
 from aioresilient._model.request import Request
 from aioresilient._model.settings import Settings
+from aioresilient._progress.process import all_transfers
 from aioresilient._progress.tracker import ProgressTracker
 from aioresilient._tasks.loop import LoopTask
 
@@ -50,7 +51,7 @@ class EngineRunner:
         self._finalizer.atexit = False
 
     def download(self, request: Request, progress: Listener = None) -> Call[list[Path]]:
-        return self._start(Engine.download, request, progress, "get")
+        return self._start(_download, request, progress, "get")
 
     def resolve(self, request: Request, progress: Listener = None) -> "Call[list[Resolved]]":
         return self._start(Engine.resolve, request, progress, "lock")
@@ -90,6 +91,11 @@ class EngineRunner:
         self._closed = True
         self._finalizer.detach()
         return _start_closing(self._states)
+
+
+async def _download(engine: Engine, request: Request, tracker: ProgressTracker) -> list[Path]:
+    with all_transfers.report(tracker):
+        return await engine.download(request, tracker)
 
 
 def _start_closing(states: dict[int, _ProcessState]) -> LoopTask[None] | None:

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from time import monotonic
 
+from aioresilient._progress.process import all_transfers
 from aioresilient._requests.host import Host, Slot, SlotOwner, Waiter
 from aioresilient._retry import clock
 
@@ -120,6 +121,7 @@ class ConnectionLimiter:
         slot.received += count
         slot.host.moved += count
         self.moved += count
+        all_transfers.received += count
 
     def throttle(self, count: int) -> float:
         """Count bytes against the rate limit, and say for how long their reader must sleep."""
