@@ -37,6 +37,7 @@ class ResolveOptions(_Common, total=False):
 
 class PrefetchOptions(ResolveOptions, total=False):
     fresh: bool
+    delete: bool
 
 
 class FetchOptions(_Common, total=False):
@@ -109,6 +110,7 @@ def _request(
         token=checked_token(options.get("token")),
         cache_dir=_local_path("cache_dir", options.get("cache_dir")),
         fresh=bool(options.get("fresh")),
+        delete=bool(options.get("delete")),
         timeout=None if timeout == math.inf else timeout,
     )
 

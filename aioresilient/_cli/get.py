@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from aioresilient._cli.options import Options, destination_option, pace_options, source_options
+from aioresilient._cli.options import Options, destination_options, pace_options, source_options
 from aioresilient._cli.output import Output, output_options
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ Examples:
 
 
 @click.command(epilog=_EXAMPLES, short_help="Download repositories, URLs, buckets or folders.")
-@destination_option
+@destination_options
 @source_options
 @pace_options
 @click.option("--dry-run", is_flag=True, help="List what would be fetched, and write nothing.")
@@ -67,16 +67,21 @@ def _download(invocation: "Invocation", output: Output) -> None:
 
 def _list(invocation: "Invocation", output: Output) -> None:
     from aioresilient._cli.inventory import FileTotals, show_files
+    from aioresilient._progress.summary import count
 
     surveys = invocation.run(invocation.engine.inventory)
-    show_files(surveys, output, ("present", "missing", "wrong"))
+    show_files(surveys, output, ("present", "missing", "wrong", "stale"))
     wanted = FileTotals.of(surveys, "missing", "wrong")
     present = FileTotals.of(surveys, "present")
     where = f" into {surveys[0].root}" if len(surveys) == 1 else ""
+    stale = FileTotals.of(surveys, "stale").files
+    action = "Would delete" if invocation.request.delete else "Add --delete to remove"
     output.summary(
-        f"Would fetch {wanted}{where}; {present} there already.",
+        f"Would fetch {wanted}{where}; {present} there already."
+        + (f" {action} {count(stale, 'stale file')}." if stale else ""),
         files_to_fetch=wanted.files,
         bytes_to_fetch=wanted.size,
         files_present=present.files,
         bytes_present=present.size,
+        files_stale=stale,
     )

@@ -9,7 +9,7 @@ from aioresilient._model.entry import Entry
 from aioresilient._progress.summary import count, size
 from aioresilient._store.scan import Inventory
 
-State = Literal["present", "missing", "wrong"]
+State = Literal["present", "missing", "wrong", "stale"]
 
 
 def _files(survey: Inventory, states: Sequence[State]) -> Iterator[tuple[Entry, State]]:

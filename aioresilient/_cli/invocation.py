@@ -77,6 +77,7 @@ def _for_first_argument(options: Options, output: Output) -> Invocation:
         sources=sources,
         side_by_side=len(sources) > 1,
         to=options.to,
+        delete=options.delete,
         revision=options.revision,
         include=options.include,
         exclude=options.exclude,

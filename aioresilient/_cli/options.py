@@ -32,6 +32,7 @@ class Options:
     to: str | None = None
     connections: int | None = None
     max_rate: float | None = None
+    delete: bool = False
     fresh: bool = False
     force_download: bool = False
 
@@ -167,15 +168,19 @@ def source_options(command: F) -> F:
     return options(command)
 
 
-def destination_option(command: F) -> F:
-    return click.option(
+def destination_options(command: F) -> F:
+    to = click.option(
         "--to",
         "--local-dir",
         type=click.Path(readable=False),
         metavar="PATH",
         callback=_destination,
         help="Where the files belong.  [default: the cache for the Hub, else here]",
-    )(command)
+    )
+    delete = click.option(
+        "--delete", is_flag=True, help="Remove files that another version of SOURCE left."
+    )
+    return to(delete(command))
 
 
 def pace_options(command: F) -> F:

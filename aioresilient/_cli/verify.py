@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from aioresilient._cli.options import Options, destination_option, pace_options, source_options
+from aioresilient._cli.options import Options, destination_options, pace_options, source_options
 from aioresilient._cli.output import Output, output_options
 from aioresilient.errors import IntegrityError
 
@@ -22,13 +22,13 @@ Examples:
 
 
 @click.command(epilog=_EXAMPLES, short_help="Check downloaded files, and refetch the bad ones.")
-@destination_option
+@destination_options
 @source_options
 @pace_options
 @click.option("--repair", is_flag=True, help="Fetch the bad files again.")
 @output_options
 def verify(output: Output, /, *, repair: bool, **typed: Any) -> None:
-    """Hash the local copy of SOURCE, and print each file that is wrong or missing.
+    """Hash the local copy of SOURCE, and print each file that is wrong, missing or stale.
 
     Give the options that 'get' was given, so that the same files are meant.
     """
@@ -46,25 +46,36 @@ def verify(output: Output, /, *, repair: bool, **typed: Any) -> None:
         replace(survey, missing=tuple(entry for entry in survey.missing if not entry.optional))
         for survey in invocation.run(invocation.engine.inventory)
     ]
-    show_files(surveys, output, ("missing", "wrong"))
+    show_files(surveys, output, ("missing", "wrong", "stale"))
     good, bad = FileTotals.of(surveys, "present"), FileTotals.of(surveys, "missing", "wrong")
+    stale = FileTotals.of(surveys, "stale").files
     if bad.files and not repair:
         unproven = sum(entry.digest is None for survey in surveys for entry in survey.wrong)
         doubt = f" ({unproven:,} with no digest, and not known to be current)" if unproven else ""
         raise IntegrityError(
             f"{bad.files:,} of {count(good.files + bad.files, 'file')} failed the check{doubt}; "
             "add --repair to fetch what is wrong or missing"
+            + (", and --delete to remove what is stale" if stale and not options.delete else "")
         )
-    if bad.files:
-        _repair(invocation, surveys)
+    if stale and options.delete:
+        invocation.amended(distrust=bool(bad.files)).run(invocation.engine.download)
+    elif bad.files:
+        _repair(invocation.amended(delete=False), surveys)
+    if stale and not options.delete:
+        raise IntegrityError(
+            f"another version of the source left {count(stale, 'stale file')}; "
+            "add --delete to remove what is stale"
+        )
     unhashed = sum(entry.digest is None for survey in surveys for entry in survey.present)
     output.summary(
         f"Verified {good}"
         + (f", {unhashed:,} of them without a digest to check" if unhashed else "")
-        + (f", and repaired {bad}." if bad.files else "."),
+        + (f", and repaired {bad}." if bad.files else ".")
+        + (f" Deleted {count(stale, 'stale file')}." if stale else ""),
         files_verified=good.files,
         files_without_digest=unhashed,
         files_repaired=bad.files,
+        files_deleted=stale,
     )
 
 

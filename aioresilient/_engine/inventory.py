@@ -51,4 +51,5 @@ async def completed(
         present=sized(entries, there=True),
         missing=sized(found.missing, there=False),
         wrong=sized(found.wrong, there=False),
+        stale=tuple(await disk.run(layout.root, layout.stale, entries)),
     )

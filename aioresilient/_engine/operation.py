@@ -54,6 +54,7 @@ class Operation:
             request.cache_dir or hub_env.cache_dir(), symlinks=not hub_env.symlinks_disabled()
         )
         self._resolver = Resolver(request, sources, self._retrier, self._disk, self._cache, hubs)
+        self._destinations: list[DiskDestination] = []
         self._failure: RestartError | None = None
         """Of the last attempt."""
 
@@ -81,6 +82,8 @@ class Operation:
 
         async def take(placement: Placement) -> Inventory:
             found = await scan(self._disk, placement, count)
+            if not self.request.distrust:  # A dry run fails where the real one would.
+                await self._disk.run(placement.layout.root, placement.layout.check_overwrites)
             return await completed(found, placement, self._disk, probes)
 
         placements = await self._place_all(await self.resolve())
@@ -101,7 +104,12 @@ class Operation:
         if isinstance(self._failure, StaleListingError):
             logger.warning("Listing the source again: %s", self._failure)
         try:
-            return await transfer(sources, self._resolver.resolve, self._open_destinations)
+            paths = await transfer(sources, self._resolver.resolve, self._open_destinations)
+            if len(self._destinations) > 1:  # The first may have finished long ago.
+                await map_bounded(
+                    DiskDestination.confirm, self._destinations, limit=SOURCES_AT_ONCE
+                )
+            return paths
         except _RESTARTS_THE_CALL as error:
             self._failure = error
             if isinstance(error, StaleListingError) and all(
@@ -113,6 +121,7 @@ class Operation:
 
     async def _open_destinations(self, resolved: list[Resolved]) -> list[ManifestTransfer]:
         destinations = list(map(self.destination, await self._place_all(resolved)))
+        self._destinations = destinations
         if self.request.fresh and self._failure is None:
             await map_bounded(DiskDestination.start_afresh, destinations, limit=SOURCES_AT_ONCE)
         return [ManifestTransfer(d, self.sources, self.shared, self.tracker) for d in destinations]
@@ -127,5 +136,12 @@ class Operation:
                         "fetch them into separate destinations"
                     )
         placements = await map_bounded(self.place, resolved, limit=SOURCES_AT_ONCE)
+        for placement in placements if self.request.delete and self._failure is None else ():
+            if not placement.finds_stale:
+                logger.warning(
+                    "delete is ignored for %s: stale files are found only in a folder, "
+                    "for a source of several files or a manifest that has a name",
+                    placement.name,
+                )
         self.tracker.emit(FilesListed(tuple(e for each in placements for e in each.entries)))
         return placements

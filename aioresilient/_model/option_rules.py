@@ -64,6 +64,10 @@ def _cache_unused(usage: Usage) -> bool:
     return _no_repository(usage) and (usage.command == "lock" or not _has_hub_lock(usage))
 
 
+def _lock_goes_here(usage: Usage) -> bool:
+    return usage.command != "lock" and "to" not in usage.options and _no_repository(usage)
+
+
 def _hub_unused(usage: Usage) -> bool:
     def urls() -> Iterator[str]:
         yield from map(str, (*usage.options.get("mirrors", ()), usage.options.get("checksums")))
@@ -138,8 +142,13 @@ RULES: Mapping[str, tuple[Rule, ...]] = {
     "retry": _CLIENT_WIDE,
     # To where.
     "to": _ALWAYS_APPLIES,
+    "delete": _CHECKED_LATER,
     "cache_dir": (
         Rule(_cache_unused, "is ignored: only files of a repository on the Hub use the cache"),
+        Rule(
+            lambda usage: _lock_goes_here(usage) and _has_hub_lock(usage),
+            "is only read: a manifest's files go into the current folder, or into {to}",
+        ),
     ),
     # How.
     "connections": _ALWAYS_APPLIES,

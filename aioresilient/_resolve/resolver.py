@@ -206,6 +206,5 @@ def _chosen(request: Request, listing: Listing, source: str | None) -> Resolved:
         what=redact(source or listing.name or "the manifest"),
     )
     entries = mirrored(request, entries, single=listing.single, repository=locked_to(source))
-    return Resolved(
-        Manifest(entries, name=listing.name or None, source=source), None, listing.single
-    )
+    manifest = Manifest(entries, name=listing.name or None, source=source)
+    return Resolved(manifest, single=listing.single, listed=tuple(listing.entries))

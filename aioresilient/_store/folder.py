@@ -127,7 +127,7 @@ class Folder(Layout):
             )
         if foreign:
             logger.warning(
-                "Replacing %s in %s, which no earlier download is known to have written",
+                "This replaces %s in %s, which no earlier download is known to have written",
                 *(quoted_list(foreign), printable(self.root)),
             )
 
@@ -182,8 +182,11 @@ class Folder(Layout):
             return self.records.of(entry.path, status) is not None
         return self.look(entry) is FileState.PRESENT
 
+    def holds(self, entries: Sequence[Entry]) -> bool:
+        return all(map(self._still_holds, entries))
+
     def finish(self, entries: Sequence[Entry]) -> bool:
-        if not all(map(self._still_holds, entries)):
+        if not self.holds(entries):
             return False
         self.sweep(entries)
         if self._ownership and (stale := self._ownership.finish(entries)):

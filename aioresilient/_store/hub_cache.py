@@ -180,7 +180,7 @@ class HubCache(Layout):
 
     def finish(self, entries: Sequence[Entry]) -> bool:
         # A plain hit has only just been checked.
-        if (self._opened or self.distrust) and not all(map(self._is_in_snapshot, entries)):
+        if (self._opened or self.distrust) and not self.holds(entries):
             return False
         self.sweep([entry for entry in entries if entry.digest])
         try:
@@ -191,6 +191,9 @@ class HubCache(Layout):
             if self._opened:  # A hit is served from a cache that cannot be written, too.
                 raise
         return True
+
+    def holds(self, entries: Sequence[Entry]) -> bool:
+        return all(map(self._is_in_snapshot, entries))
 
     def _is_in_snapshot(self, entry: Entry) -> bool:
         status = status_of(f"{self.root}/{entry.path}")

@@ -134,6 +134,10 @@ class Layout(ABC):
         return (f"{self.root}/{entry.path}",)
 
     @abstractmethod
+    def holds(self, entries: Sequence[Entry]) -> bool:
+        """Whether these files, which were published or present, are still under `root`."""
+
+    @abstractmethod
     def finish(self, entries: Sequence[Entry]) -> bool:
         """The last step, once every entry is published. False if one is no longer there."""
 

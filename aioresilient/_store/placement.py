@@ -16,6 +16,7 @@ from aioresilient._store.hub_cache import HubCache
 from aioresilient._store.layout import Layout
 from aioresilient._store.shared_blobs import shared_blobs_of
 from aioresilient._store.staging import folder_at
+from aioresilient._store.update import Update
 from aioresilient.errors import DiskError
 
 
@@ -38,6 +39,8 @@ class Placement:
     name: str
     blobs: str | None = None
     """Where the Hugging Face cache keeps this repository, if it does and is not the destination."""
+    finds_stale: bool = False
+    """The layout can tell which files another version of the source left."""
     shared_blobs: Mapping[str, str] = field(default_factory=dict)
     """Files of the store that the cache's repositories share, by their digest."""
 
@@ -97,13 +100,17 @@ def _place(request: Request, resolved: Resolved, hub_cache: CacheSettings) -> Pl
         root, file_name = os.path.split(path)
         check_path(file_name, "the destination")
         entries = (replace(manifest.files[0], path=file_name),)
-        return Placement(_plain(request, root), entries, path, name, blobs)
+        return Placement(_plain(root, Update(request, entries)), entries, path, name, blobs)
     root = folder_for(request, manifest.name or "files")
     if os.path.exists(root) and not os.path.isdir(root):
         raise DiskError(f"{root} is a file, but {name} needs a folder; choose another destination")
-    plain = request.lock_beside  # Other programs must see the locks, so nothing is staged.
-    layout = _plain(request, root) if plain else folder_at(root, pin, distrust=request.distrust)
-    return Placement(layout, manifest.files, os.path.join(root, below), name, blobs)
+    update = Update(request, manifest.files, resolved)
+    if request.lock_beside:  # Other programs must see the locks, so nothing is staged.
+        layout: Layout = _plain(root, update)
+    else:
+        layout = folder_at(root, pin, distrust=request.distrust, update=update)
+    result, named = os.path.join(root, below), update.source is not None
+    return Placement(layout, manifest.files, result, name, blobs, named)
 
 
 def _blobs(request: Request, resolved: Resolved, hub_cache: CacheSettings) -> str | None:
@@ -115,8 +122,9 @@ def _blobs(request: Request, resolved: Resolved, hub_cache: CacheSettings) -> st
     return blobs if os.path.isdir(blobs) else None
 
 
-def _plain(request: Request, root: str) -> Folder:
-    return Folder(root, distrust=request.distrust, lock_beside=request.lock_beside)
+def _plain(root: str, update: Update) -> Folder:
+    request = update.request
+    return Folder(root, distrust=request.distrust, lock_beside=request.lock_beside, update=update)
 
 
 def _file_path(request: Request, name: str) -> str:

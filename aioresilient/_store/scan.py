@@ -23,6 +23,8 @@ class Inventory:
     present: tuple[Entry, ...]
     missing: tuple[Entry, ...]
     wrong: tuple[Entry, ...]
+    stale: tuple[Entry, ...] = ()
+    """Left by another version of the source. `scan` does not look for them."""
 
 
 async def scan(

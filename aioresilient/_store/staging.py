@@ -119,6 +119,9 @@ class StagedFolder(Layout):
     def locations(self, entry: Entry) -> tuple[str, ...]:
         return self._area.locations(entry) + self._final.locations(entry)
 
+    def holds(self, entries: Sequence[Entry]) -> bool:
+        return self._final.holds(entries)
+
     def finish(self, entries: Sequence[Entry]) -> bool:
         self._open_final()
         if not os.path.exists(self.root):

@@ -47,6 +47,7 @@ class DiskDestination:
         self._claimed: set[str] = set()
         """A later claim on one of these finds only our own partial file, which `fresh` keeps."""
         self._copies: dict[Digest, LocalCopy] = {}
+        self._finished: Sequence[Entry] = ()
 
     async def start_afresh(self) -> None:
         """Drop the whole files that earlier calls staged."""
@@ -95,11 +96,16 @@ class DiskDestination:
     async def finish(self, entries: Sequence[Entry]) -> Path:
         root = self._layout.root
         if not await self._on_disk(self._layout.finish, entries):
-            final = DiskError(f"files keep vanishing from {root}; find what removes them")
-            raise FilesVanishedError(f"files have vanished from {root}", final)
+            raise _vanished(root)
+        self._finished = entries
         if self._layout.staged:
             self._emit(FilesPublished(tuple(f"{root}/{entry.path}" for entry in entries)))
         return Path(self._placement.result)
+
+    async def confirm(self) -> None:
+        """Some time after `finish`: check that the files are still there."""
+        if not await self._on_disk(self._layout.holds, self._finished):
+            raise _vanished(self._layout.root)
 
     async def aclose(self) -> None:
         await disk_threads.finish(self._layout.tidy)
@@ -110,3 +116,8 @@ class DiskDestination:
 
     async def _on_disk(self, function: Callable[[*Args], T], *args: *Args) -> T:
         return await self._disk.run(self._layout.root, function, *args)
+
+
+def _vanished(root: str) -> FilesVanishedError:
+    final = DiskError(f"files keep vanishing from {root}; find what removes or changes them")
+    return FilesVanishedError(f"files have vanished from {root}", final)

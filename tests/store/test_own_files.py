@@ -1,0 +1,145 @@
+"""No file of the user's is replaced in silence, and success means that the files are there."""
+
+import asyncio
+import json
+import shutil
+import subprocess
+
+import pytest
+
+from aioresilient import Client, Manifest, start_prefetch, sync
+from aioresilient._cli.app import run_command
+from aioresilient.errors import ManifestError
+from tests.support.data import KiB, blob, read_tree, sha256
+from tests.support.models import held, write_tree
+from tests.support.waiting import wait_until
+
+WEIGHTS = "model.safetensors"
+FILES = {"README.md": b"the model's", "config.json": b"{}", WEIGHTS: blob(300 * KiB)}
+MINE = {"README.md": b"my own text"}
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    (tmp_path / "here").mkdir()
+    monkeypatch.chdir(tmp_path / "here")
+    return tmp_path / "here"
+
+
+@pytest.fixture(params=["lock", "unnamed manifest", "folder", "url", "url with digest"])
+def get(request, hub, server, tmp_path):
+    """Fetch a source that has these files."""
+
+    def get(files, to=None):
+        urls = {path: server.put(f"/{path}", content) for path, content in files.items()}
+        if request.param.startswith("url"):
+            digest = sha256(files["README.md"]) if "digest" in request.param else None
+            return sync.fetch(urls["README.md"], to, sha256=digest)
+        if request.param == "folder":
+            return sync.prefetch(write_tree(tmp_path / "source", files), to)
+        if request.param == "lock":
+            hub.add("org/model", files)
+            with Client() as client:
+                return sync.prefetch(asyncio.run(client.resolve("org/model")), to)
+        listed = [{"path": p, "url": urls[p], "sha256": sha256(files[p])} for p in files]
+        return sync.prefetch(Manifest.from_json(json.dumps({"files": listed})), to)
+
+    return get
+
+
+def test_without_a_destination_the_users_file_is_not_replaced(get, here):
+    write_tree(here, MINE)
+    with pytest.raises(ManifestError, match=r"'README\.md'.*--to \."):
+        get(FILES)
+    assert [path.name for path in here.iterdir()] == ["README.md"]
+    assert read_tree(here) == MINE
+    get(FILES, ".")
+    assert (here / "README.md").read_bytes() == FILES["README.md"]
+
+
+def test_our_own_is_updated_until_the_user_edits_it(get, here):
+    get(FILES)
+    get(FILES | {"README.md": b"a newer one"})
+    assert (here / "README.md").read_bytes() == b"a newer one"
+    write_tree(here, MINE)
+    with pytest.raises(ManifestError):
+        get(FILES)
+
+
+def test_a_dangling_link_is_the_users_too(get, here):
+    (here / "README.md").symlink_to("elsewhere")
+    with pytest.raises(ManifestError):
+        get(FILES)
+
+
+@pytest.mark.parametrize(
+    "line", ["get", "get --dry-run", "get --force-download", "verify --repair"]
+)
+def test_the_command_exits_with_2(hub, here, tmp_path, capfd, line):
+    hub.add("org/model", FILES)
+    run_command(["lock", "org/model"])
+    (tmp_path / "lock").write_text(capfd.readouterr().out)
+    write_tree(here, MINE)
+    assert run_command([*line.split(), "--manifest", "../lock"]) == 2
+    assert "--to ." in capfd.readouterr().err
+    assert read_tree(here) == MINE
+
+
+def test_with_a_destination_it_is_replaced_with_a_warning(hub, here, caplog):
+    repo = hub.add("org/model", FILES)
+    sync.prefetch("org/model", write_tree(here, MINE))
+    [warning] = caplog.messages
+    assert "replaces 'README.md'" in warning
+    repo.commit({"README.md": b"a newer one"})
+    sync.prefetch("org/model", here)
+    assert caplog.messages == [warning]
+
+
+REMOVALS = {
+    "everything": lambda base: shutil.rmtree(base),
+    "one file": lambda base: next(base.rglob("config.json")).unlink(),
+    "cut short": lambda base: next(base.rglob("config.json")).write_bytes(b""),
+}
+
+
+@pytest.mark.parametrize("removal", REMOVALS)
+@pytest.mark.parametrize("where", ["cache", "new folder", "existing folder"])
+def test_files_that_go_during_the_call_are_fetched_again(hub, here, where, removal):
+    hub.add("org/model", FILES)
+    to = {"new folder": here / "new", "existing folder": here}.get(where)
+    with held(hub.cdn):
+        job = start_prefetch("org/model", to, cache_dir=here)
+        wait_until(lambda: job.progress.files_done == 2 and hub.cdn.active)
+        REMOVALS[removal](here)
+    assert read_tree(job.result()) == FILES
+    assert to or list(here.glob("*/trees/*.json"))
+
+
+def test_so_is_one_that_changes_and_keeps_its_size(hub, here):
+    hub.add("org/model", FILES)
+    with held(hub.cdn):
+        job = start_prefetch("org/model", here)
+        wait_until(lambda: job.progress.files_done == 2)
+        write_tree(here, {"other": b"[]"})
+        (here / "other").rename(here / "config.json")
+    assert read_tree(job.result()) == FILES
+
+
+def test_so_are_those_of_a_source_that_had_finished_before_the_others(hub, here):
+    hub.add("org/model", FILES)
+    hub.add("org/small", {"a.txt": b"a"})
+    with held(hub.cdn):
+        job = start_prefetch(["org/small", "org/model"], here)
+        wait_until(lambda: list(here.glob("small/.aioresilient/*/refs/main")))
+        shutil.rmtree(here / "small")
+    assert list(map(read_tree, job.result())) == [{"a.txt": b"a"}, FILES]
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+@pytest.mark.parametrize("to", [".", "new"])
+def test_git_does_not_see_the_state_folder(hub, here, to):
+    hub.add("org/model", FILES)
+    subprocess.run(["git", "init", "-q"], check=True)
+    sync.prefetch("org/model", to)
+    untracked = subprocess.check_output(["git", "ls-files", "-o", "--exclude-standard"], text=True)
+    assert sorted(line.removeprefix("new/") for line in untracked.split()) == sorted(FILES)
