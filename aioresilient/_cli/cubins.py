@@ -2,7 +2,7 @@
 
 import click
 
-from aioresilient._cli.options import pace_options
+from aioresilient._cli.options import limit_options
 from aioresilient._cli.output import Output, output_options
 
 _EXAMPLES = """\b
@@ -15,7 +15,7 @@ Examples:
 @click.command(epilog=_EXAMPLES, short_help="Fill FlashInfer's kernel cache.")
 @click.option("--include", multiple=True, metavar="GLOB", help="Only files that match. Repeatable.")
 @click.option("--exclude", multiple=True, metavar="GLOB", help="No files that match. Repeatable.")
-@pace_options
+@limit_options
 @output_options
 def cubins(
     output: Output,

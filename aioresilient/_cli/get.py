@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from aioresilient._cli.options import Options, destination_options, pace_options, source_options
+from aioresilient._cli.options import Options, destination_options, limit_options, source_options
 from aioresilient._cli.output import Output, output_options
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ Examples:
 @click.command(epilog=_EXAMPLES, short_help="Download repositories, URLs, buckets or folders.")
 @destination_options
 @source_options
-@pace_options
+@limit_options
 @click.option("--dry-run", is_flag=True, help="List what would be fetched, and write nothing.")
 @click.option("--fresh", is_flag=True, help="Drop what earlier runs left unfinished.")
 @click.option("--force-download", is_flag=True, hidden=True)
@@ -39,7 +39,7 @@ Examples:
 )
 @output_options
 def get(
-    output: Output, /, *, dry_run: bool, ray: str | None, ray_label: tuple[str, ...], **typed: Any
+    output: Output, /, *, dry_run: bool, ray: str | None, ray_label: tuple[str, ...], **parsed: Any
 ) -> None:
     """Download each SOURCE, check it, and print where it is. Run it again to resume.
 
@@ -48,7 +48,7 @@ def get(
     """
     from aioresilient._cli.invocation import prepare
 
-    options = Options(**typed)
+    options = Options(**parsed)
     invocation = prepare(options, output)
     if ray is None:
         (_list if dry_run else _download)(invocation, output)
@@ -69,12 +69,12 @@ def _list(invocation: "Invocation", output: Output) -> None:
     from aioresilient._cli.inventory import FileTotals, show_files
     from aioresilient._progress.summary import count
 
-    surveys = invocation.run(invocation.engine.inventory)
-    show_files(surveys, output, ("present", "missing", "wrong", "stale"))
-    wanted = FileTotals.of(surveys, "missing", "wrong")
-    present = FileTotals.of(surveys, "present")
-    where = f" into {surveys[0].root}" if len(surveys) == 1 else ""
-    stale = FileTotals.of(surveys, "stale").files
+    inventories = invocation.run(invocation.engine.inventory)
+    show_files(inventories, output, ("present", "missing", "wrong", "stale"))
+    wanted = FileTotals.of(inventories, "missing", "wrong")
+    present = FileTotals.of(inventories, "present")
+    where = f" into {inventories[0].root}" if len(inventories) == 1 else ""
+    stale = FileTotals.of(inventories, "stale").files
     action = "Would delete" if invocation.request.delete else "Add --delete to remove"
     output.summary(
         f"Would fetch {wanted}{where}; {present} there already."

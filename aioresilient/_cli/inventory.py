@@ -1,4 +1,4 @@
-"""Showing which files are in place, for --dry-run and `verify`."""
+"""Showing which files are present, for --dry-run and `verify`."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,15 +12,15 @@ from aioresilient._store.scan import Inventory
 State = Literal["present", "missing", "wrong", "stale"]
 
 
-def _files(survey: Inventory, states: Sequence[State]) -> Iterator[tuple[Entry, State]]:
-    return ((entry, state) for state in states for entry in getattr(survey, state))
+def _files(inventory: Inventory, states: Sequence[State]) -> Iterator[tuple[Entry, State]]:
+    return ((entry, state) for state in states for entry in getattr(inventory, state))
 
 
-def show_files(surveys: Sequence[Inventory], output: Output, states: Sequence[State]) -> None:
-    for survey in surveys:
-        root = str(survey.root)
-        prefix = f"{root}: " if len(surveys) > 1 else ""
-        for entry, state in sorted(_files(survey, states), key=lambda pair: pair[0].path):
+def show_files(inventories: Sequence[Inventory], output: Output, states: Sequence[State]) -> None:
+    for inventory in inventories:
+        root = str(inventory.root)
+        prefix = f"{root}: " if len(inventories) > 1 else ""
+        for entry, state in sorted(_files(inventory, states), key=lambda pair: pair[0].path):
             amount = "?" if entry.size is None else size(entry.size)
             output.result(
                 f"{state:<7}  {amount:>9}  {prefix}{entry.path}",
@@ -39,8 +39,8 @@ class FileTotals:
     exact: bool
 
     @classmethod
-    def of(cls, surveys: Sequence[Inventory], *states: State) -> Self:
-        sizes = [entry.size for survey in surveys for entry, _ in _files(survey, states)]
+    def of(cls, inventories: Sequence[Inventory], *states: State) -> Self:
+        sizes = [entry.size for inventory in inventories for entry, _ in _files(inventory, states)]
         return cls(len(sizes), sum(filter(None, sizes)), None not in sizes)
 
     def __str__(self) -> str:

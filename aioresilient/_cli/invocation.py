@@ -54,7 +54,7 @@ class Invocation:
             request = replace(request, timeout=max(round(left, 1), min(request.timeout, 0.1)))
         return run(lambda tracker: step(request, tracker), self.output, summary=summary)
 
-    def amended(self, **changes: Any) -> Self:
+    def with_request(self, **changes: Any) -> Self:
         return replace(self, request=replace(self.request, **changes))
 
 
@@ -101,10 +101,10 @@ def _with_other_arguments(invocation: Invocation, options: Options) -> Invocatio
         return invocation
     names = _file_names(options.words[1:], invocation)
     if not names:
-        return invocation.amended(sources=_sources(options, options.words), side_by_side=True)
+        return invocation.with_request(sources=_sources(options, options.words), side_by_side=True)
     _check_not_excluded(names)
     only_file = len(names) == 1 and not options.include and not re.search(r"[*?]|/$", names[0])
-    invocation = invocation.amended(include=(*names, *options.include))
+    invocation = invocation.with_request(include=(*names, *options.include))
     return replace(invocation, file=names[0] if only_file else None)
 
 
@@ -153,7 +153,7 @@ def _file_names(words: tuple[str, ...], invocation: Invocation) -> tuple[str, ..
     if len(words) == 1 and not _SOURCE_OR_FILE.fullmatch(words[0]):
         return words
 
-    whole = invocation.amended(include=(), exclude=(), weights=None, sha256=None)
+    whole = invocation.with_request(include=(), exclude=(), weights=None, sha256=None)
     [resolved] = whole.run(invocation.engine.resolve)
     files = resolved.manifest.files
     top_level = {entry.path.partition("/")[0] for entry in files}

@@ -20,7 +20,7 @@ Examples:
 @click.command(epilog=_EXAMPLES, short_help="Print a manifest that pins a source's files.")
 @source_options
 @partial(output_options, events=False)
-def lock(output: Output, /, **typed: Any) -> None:
+def lock(output: Output, /, **parsed: Any) -> None:
     """Print the manifest of one SOURCE: each file's size, digest and pinned URL, as JSON.
 
     'get --manifest' then fetches the same bytes, even after the branch has moved. The manifest
@@ -31,7 +31,7 @@ def lock(output: Output, /, **typed: Any) -> None:
 
     if sys.stdout is None:
         raise DiskError("standard output is closed; redirect it to the file for the manifest")
-    invocation = prepare(Options(**typed), output)
+    invocation = prepare(Options(**parsed), output)
     if len(invocation.request.sources) > 1:
         raise click.UsageError("a manifest holds one source; run 'lock' once for each")
     [resolved] = invocation.run(invocation.engine.resolve)

@@ -183,7 +183,7 @@ def destination_options(command: F) -> F:
     return to(delete(command))
 
 
-def pace_options(command: F) -> F:
+def limit_options(command: F) -> F:
     options: Callable[[F], F] = _combine(
         click.option(
             "--connections",

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from aioresilient._cli.options import Options, destination_options, pace_options, source_options
+from aioresilient._cli.options import Options, destination_options, limit_options, source_options
 from aioresilient._cli.output import Output, output_options
 from aioresilient.errors import IntegrityError
 
@@ -24,10 +24,10 @@ Examples:
 @click.command(epilog=_EXAMPLES, short_help="Check downloaded files, and refetch the bad ones.")
 @destination_options
 @source_options
-@pace_options
+@limit_options
 @click.option("--repair", is_flag=True, help="Fetch the bad files again.")
 @output_options
-def verify(output: Output, /, *, repair: bool, **typed: Any) -> None:
+def verify(output: Output, /, *, repair: bool, **parsed: Any) -> None:
     """Hash the local copy of SOURCE, and print each file that is wrong, missing or stale.
 
     Give the options that 'get' was given, so that the same files are meant.
@@ -36,37 +36,44 @@ def verify(output: Output, /, *, repair: bool, **typed: Any) -> None:
     from aioresilient._cli.invocation import prepare
     from aioresilient._progress.summary import count
 
-    options = Options(**typed)
+    options = Options(**parsed)
     if options.to is None and any(word.startswith((".", "/", "~")) for word in options.words[:1]):
         raise click.UsageError(
             "SOURCE is where the files came from; write 'verify org/name --to FOLDER'"
         )
-    invocation = prepare(options, output).amended(distrust=True)
-    surveys = [
-        replace(survey, missing=tuple(entry for entry in survey.missing if not entry.optional))
-        for survey in invocation.run(invocation.engine.inventory)
+    invocation = prepare(options, output).with_request(distrust=True)
+    inventories = [
+        replace(
+            inventory, missing=tuple(entry for entry in inventory.missing if not entry.optional)
+        )
+        for inventory in invocation.run(invocation.engine.inventory)
     ]
-    show_files(surveys, output, ("missing", "wrong", "stale"))
-    good, bad = FileTotals.of(surveys, "present"), FileTotals.of(surveys, "missing", "wrong")
-    stale = FileTotals.of(surveys, "stale").files
+    show_files(inventories, output, ("missing", "wrong", "stale"))
+    good, bad = (
+        FileTotals.of(inventories, "present"),
+        FileTotals.of(inventories, "missing", "wrong"),
+    )
+    stale = FileTotals.of(inventories, "stale").files
     if bad.files and not repair:
-        unproven = sum(entry.digest is None for survey in surveys for entry in survey.wrong)
-        doubt = f" ({unproven:,} with no digest, and not known to be current)" if unproven else ""
+        unproven = sum(
+            entry.digest is None for inventory in inventories for entry in inventory.wrong
+        )
+        note = f" ({unproven:,} with no digest, and not known to be current)" if unproven else ""
         raise IntegrityError(
-            f"{bad.files:,} of {count(good.files + bad.files, 'file')} failed the check{doubt}; "
+            f"{bad.files:,} of {count(good.files + bad.files, 'file')} failed the check{note}; "
             "add --repair to fetch what is wrong or missing"
             + (", and --delete to remove what is stale" if stale and not options.delete else "")
         )
     if stale and options.delete:
-        invocation.amended(distrust=bool(bad.files)).run(invocation.engine.download)
+        invocation.with_request(distrust=bool(bad.files)).run(invocation.engine.download)
     elif bad.files:
-        _repair(invocation.amended(delete=False), surveys)
+        _repair(invocation.with_request(delete=False), inventories)
     if stale and not options.delete:
         raise IntegrityError(
             f"another version of the source left {count(stale, 'stale file')}; "
             "add --delete to remove what is stale"
         )
-    unhashed = sum(entry.digest is None for survey in surveys for entry in survey.present)
+    unhashed = sum(entry.digest is None for inventory in inventories for entry in inventory.present)
     output.summary(
         f"Verified {good}"
         + (f", {unhashed:,} of them without a digest to check" if unhashed else "")
@@ -79,8 +86,10 @@ def verify(output: Output, /, *, repair: bool, **typed: Any) -> None:
     )
 
 
-def _repair(invocation: "Invocation", surveys: list["Inventory"]) -> None:
-    if len(surveys) == 1 and surveys[0].present:  # Do not hash the good files a second time.
-        bad = tuple(entry.path for entry in (*surveys[0].missing, *surveys[0].wrong))
-        invocation = invocation.amended(include=bad, exclude=(), weights=None)
+def _repair(invocation: "Invocation", inventories: list["Inventory"]) -> None:
+    if (
+        len(inventories) == 1 and inventories[0].present
+    ):  # Do not hash the good files a second time.
+        bad = tuple(entry.path for entry in (*inventories[0].missing, *inventories[0].wrong))
+        invocation = invocation.with_request(include=bad, exclude=(), weights=None)
     invocation.run(invocation.engine.download)

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import quote, unquote, unquote_to_bytes, urljoin
 
-from aioresilient._model.urls import HTTP_SCHEMES, check_place, origin_of, redact, scheme_of
+from aioresilient._model.urls import HTTP_SCHEMES, check_url, origin_of, redact, scheme_of
 from aioresilient.errors import ManifestError, UnavailableError
 
 _URL = re.compile(r"([^:/]*://)(?:([^/?#]*)@)?([^/?#]*)([^#]*)")
@@ -88,7 +88,7 @@ def basic_authorization(login: Login) -> str:
 
 @lru_cache(maxsize=256)
 def _parse_origin(url: str) -> Origin:
-    check_place(url)
+    check_url(url)
     key = origin_of(url)
     scheme, _, authority = key.partition("://")
     if scheme not in HTTP_SCHEMES:

@@ -10,7 +10,7 @@ from aioresilient._model.paths import check_path, quoted
 from aioresilient._model.urls import (
     BUCKET_SCHEMES,
     HTTP_SCHEMES,
-    check_place,
+    check_url,
     origin_of,
     redact,
     scheme_of,
@@ -182,12 +182,12 @@ def names_link(text: str) -> bool:
 
 
 def _local(path: str) -> LocalLocation:
-    check_place(path)
+    check_url(path)
     return LocalLocation(path)
 
 
 def _checked_url(url: str) -> str:
-    check_place(url)
+    check_url(url)
     scheme = scheme_of(url)
     return scheme + url[len(scheme) :]
 

@@ -6,7 +6,7 @@ from typing import Self
 
 from aioresilient._model.entry import Entry
 from aioresilient._model.paths import check_path, check_paths, printable, quoted
-from aioresilient._model.urls import check_place, redact
+from aioresilient._model.urls import check_url, redact
 from aioresilient.errors import ManifestError
 
 _MAX_SIZE = (1 << 63) - 1
@@ -117,6 +117,6 @@ def _check_entry(entry: Entry, checked_folders: set[str]) -> None:
         # Most files share a folder, and so a scheme and a host, with one that was checked.
         folder, _, name = url.rpartition("/")
         if folder not in checked_folders or not name.isprintable():
-            check_place(url)
+            check_url(url)
             if folder[-1:] not in ("", "/"):
                 checked_folders.add(folder)

@@ -125,7 +125,7 @@ def file_name(url: str) -> str:
     return "download"
 
 
-def check_place(url: str) -> None:
+def check_url(url: str) -> None:
     """Refuse a URL or path that no source could read."""
     if not url or "\0" in url:
         raise ManifestError("a URL or path is empty or holds a NUL character")

@@ -22,7 +22,7 @@ from aioresilient._model.paths import printable
 from aioresilient._model.request import Request, SourceLike, StrPath
 from aioresilient._model.resolved import Resolved
 from aioresilient._model.select import select
-from aioresilient._model.urls import check_place, is_local, redact, scheme_of
+from aioresilient._model.urls import check_url, is_local, redact, scheme_of
 from aioresilient._requests.metadata import MetadataRetrier
 from aioresilient._resolve.document import read_document
 from aioresilient._resolve.hints import explain, warn_if_manifest
@@ -193,7 +193,7 @@ def _url_or_path(request: Request, text: StrPath) -> str:
     url = text.strip() if isinstance(text, str) else os.fspath(text)
     if scheme_of(url) == "file":
         url = parse_mirror(url).base
-    check_place(url)
+    check_url(url)
     return request.absolute(url) if is_local(url) else url
 
 
