@@ -83,12 +83,19 @@ _HOMES = dict.fromkeys(__all__, "_retry") | {
 
 if not TYPE_CHECKING:  # Hidden from type checkers, which would otherwise accept any misspelling.
 
+    def _load(module):
+        # Python locks a submodule before its package. So two threads can deadlock, if one imports
+        # `_retry` while the other reaches it through one of its submodules.
+        if module != "errors":
+            importlib.import_module(f"{__name__}._retry")
+        return importlib.import_module(f"{__name__}.{module}")
+
     def __getattr__(name):
         if name in _SUBMODULES:
-            return importlib.import_module(f"{__name__}.{name}")
+            return _load(name)
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        value = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+        value = getattr(_load(_HOMES[name]), name)
         globals()[name] = value
         return value
 

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, Protocol, TypeVar
 
+from aioresilient._imports import imported
 from aioresilient._retry import checks
 from aioresilient._retry.backoff import Backoff
 from aioresilient._retry.chain import chain
@@ -193,7 +194,7 @@ class _Load(Generic[_T]):
 
     def _missing_config(self, error: Exception) -> str | None:
         """For a model without config.json, AutoConfig raises the same error as for a broken one."""
-        auto = sys.modules.get("transformers.models.auto.configuration_auto")
+        auto = imported("transformers.models.auto.configuration_auto")
         if auto is None or self._loader is not auto.AutoConfig or os.path.isfile(self._model):
             return None
         if not (isinstance(error, ValueError) or os.path.isdir(self._model)):

@@ -67,3 +67,27 @@ def test_no_module_has_a_cached_property():
     """In Python 3.11 all instances share its lock, which a forked child may find held for ever."""
     modules = Path(aioresilient.__file__).parent.rglob("*.py")
     assert not [path.name for path in modules if re.search(r"@.*cached_property", path.read_text())]
+
+
+def test_two_threads_may_use_their_first_names_at_once():
+    done = run_python("""
+        import importlib.machinery, sys, threading, time
+        import aioresilient
+
+        locked = threading.Event()
+
+        class Pausing:  # With the package locked, and not yet in sys.modules.
+            def find_spec(self, name, path, target=None):
+                if name == "aioresilient._retry":
+                    spec = importlib.machinery.PathFinder.find_spec(name, path)
+                    spec.loader.create_module = lambda _: locked.set() or time.sleep(1)
+                    return spec
+
+        sys.meta_path.insert(0, Pausing())
+        thread = threading.Thread(target=lambda: aioresilient.retry)
+        thread.start()
+        locked.wait()
+        aioresilient.storage, aioresilient.prefetch
+        thread.join()
+    """)
+    assert (done.returncode, done.stderr) == (0, "")

@@ -9,9 +9,9 @@ import importlib.util
 import logging
 import os
 import re
-import sys
 from types import ModuleType
 
+from aioresilient._imports import imported
 from aioresilient._model.paths import url_refusal
 from aioresilient._model.urls import is_local
 from aioresilient.errors import ManifestError
@@ -23,7 +23,7 @@ _NVIDIA = "https://edge.urm.nvidia.com/artifactory/sw-kernelinferencelibrary-pub
 
 
 def imported_loader() -> ModuleType | None:
-    return sys.modules.get(LOADER)
+    return imported(LOADER)
 
 
 def repository() -> str:
