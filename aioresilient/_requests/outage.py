@@ -1,6 +1,7 @@
 """Telling an endpoint that is down from a request that waits in our own queue."""
 
 import contextlib
+from collections import deque
 from collections.abc import Iterator
 from time import monotonic
 
@@ -12,9 +13,13 @@ _WAIT_IN_OUTAGE = 0.2
 
 class EndpointHealth:
     def __init__(self) -> None:
-        self.latency = 0.0
-        """Of the last reply."""
+        self._latencies: deque[float] = deque(maxlen=8)
         self._down_until = 0.0
+
+    @property
+    def latency(self) -> float:
+        """The best of late: a busy event loop or a long page is no sign of a slow endpoint."""
+        return min(self._latencies, default=0.0)
 
     @property
     def is_down(self) -> bool:
@@ -24,7 +29,8 @@ class EndpointHealth:
         self._down_until = monotonic() + _REMEMBERED_FOR
 
     def note_reply(self, latency: float) -> None:
-        self.latency, self._down_until = latency, 0.0
+        self._latencies.append(latency)
+        self._down_until = 0.0
 
 
 class OutageTimer:
