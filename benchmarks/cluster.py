@@ -62,23 +62,23 @@ async def calls_a_second(nodes):
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    from aioresilient.integrations.ray._messages import Phase, Report
+    from aioresilient._cluster.messages import NodeReport, NodeState
 
     @ray.remote(num_cpus=0, enable_task_events=False)
     class Reporter:
         async def report(self, known, interval):
-            return Report(phase=known, held=1 << 512)
+            return NodeReport(state=known, held=1 << 512)
 
     async def call(actor, times):
         for _ in range(times):
-            await actor.report.remote(Phase.TRADING, 0.1)
+            await actor.report.remote(NodeState.EXCHANGING, 0.1)
 
     places = [NodeAffinitySchedulingStrategy(node, soft=False) for node in nodes]
     actors = [Reporter.options(scheduling_strategy=place).remote() for place in places]
     await asyncio.gather(*(call(actor, 1) for actor in actors))
     start = time.perf_counter()
-    lanes = actors * (CALLS_AT_ONCE // len(actors))
-    await asyncio.gather(*(call(actor, CALLS // len(lanes)) for actor in lanes))
+    callers = actors * (CALLS_AT_ONCE // len(actors))
+    await asyncio.gather(*(call(actor, CALLS // len(callers)) for actor in callers))
     return CALLS / (time.perf_counter() - start)
 
 

@@ -46,7 +46,7 @@ class FetchOptions(_Common, total=False):
     fresh: bool
 
 
-_ELSEWHERE = {
+ELSEWHERE = {
     "allow_patterns": "use include=",
     "ignore_patterns": "use exclude=",
     "local_dir": "use to=",
@@ -65,7 +65,7 @@ _ELSEWHERE = {
 def prefetch_request(
     source: SourceLike | SourceList, to: StrPath | None, options: PrefetchOptions
 ) -> Request:
-    _check_names(options, PrefetchOptions)
+    check_names(options, PrefetchOptions)
     if isinstance(source, list | tuple):
         return _request(source, to, options, side_by_side=True)
     return _request([source], to, options)
@@ -76,12 +76,12 @@ def prefetch_result(request: Request, paths: list[Path]) -> Path | list[Path]:
 
 
 def fetch_request(url: StrPath, to: StrPath | None, options: FetchOptions) -> Request:
-    _check_names(options, FetchOptions)
+    check_names(options, FetchOptions)
     return _request([url], to, options, one_file=True)
 
 
 def resolve_request(source: SourceLike, options: ResolveOptions) -> Request:
-    _check_names(options, ResolveOptions)
+    check_names(options, ResolveOptions)
     return _request([source], None, options)
 
 
@@ -115,9 +115,11 @@ def _request(
     )
 
 
-def _check_names(options: Mapping[str, object], known: type) -> None:
+def check_names(
+    options: Mapping[str, object], known: type, elsewhere: Mapping[str, str] = ELSEWHERE
+) -> None:
     for name in options.keys() - known.__annotations__.keys():
-        advice = _ELSEWHERE.get(name) or f"use one of {', '.join(sorted(known.__annotations__))}"
+        advice = elsewhere.get(name) or f"use one of {', '.join(sorted(known.__annotations__))}"
         raise TypeError(f"{name}= is not an option of this call; {advice}.")
 
 

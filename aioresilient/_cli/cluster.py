@@ -4,34 +4,26 @@ from functools import partial
 
 import click
 
-from aioresilient._api.configure import make_settings
 from aioresilient._cli.invocation import Invocation
-from aioresilient._cli.options import Options
 from aioresilient._cli.running import run
+from aioresilient._cluster.progress import ClusterTracker
+from aioresilient._cluster.result import raise_for_failures
+from aioresilient._cluster.transfer import transfer_to_cluster
 from aioresilient._progress.summary import count, size
-from aioresilient.integrations.ray._progress import ClusterTracker
-from aioresilient.integrations.ray._result import raise_for_failures
-from aioresilient.integrations.ray._start import run_on_cluster
+from aioresilient.integrations.ray._start import connect
 
 
-def download_everywhere(
-    invocation: Invocation, options: Options, address: str, labels: tuple[str, ...]
-) -> None:
+def download_everywhere(invocation: Invocation, address: str, labels: tuple[str, ...]) -> None:
     """Print each distinct path once, so that `$(aioresilient get ...)` works here too."""
     if len(invocation.request.sources) > 1:
         raise click.UsageError("--ray takes one source; run the command once for each")
     if not all("=" in label for label in labels):
         raise click.UsageError("--ray-label takes NAME=VALUE, such as ray.io/accelerator-type=H100")
     wanted = dict(label.partition("=")[::2] for label in labels)
-    settings = make_settings(
-        token=options.token, connections=options.connections, max_rate=options.max_rate
-    )
     output, tracker = invocation.output, ClusterTracker()
-    start = partial(run_on_cluster, address=address, labels=wanted)
+    start = partial(transfer_to_cluster, partial(connect, address, wanted), invocation.request)
     try:
-        result = run(
-            lambda _: start(invocation.request, tracker, settings), output, tracker=tracker
-        )
+        result = run(lambda _: start(invocation.engine.settings, tracker), output, tracker=tracker)
     except ModuleNotFoundError as error:
         raise click.UsageError(str(error)) from None
     for node in result.nodes.values() if output.json else ():

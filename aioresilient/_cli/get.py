@@ -55,7 +55,7 @@ def get(
     else:
         from aioresilient._cli.cluster import download_everywhere
 
-        download_everywhere(invocation, options, ray, ray_label)
+        download_everywhere(invocation, ray, ray_label)
 
 
 def _download(invocation: "Invocation", output: Output) -> None:

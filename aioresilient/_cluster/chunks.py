@@ -3,16 +3,15 @@
 A set of chunks is an `int` with one bit for each, which is cheap to send, merge and compare.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-LANES = 8
+CHANNELS = 8
 """The chunks that a node may be receiving at once, and so also sending."""
 
-_SMALLEST, _LARGEST = 4 << 20, 32 << 20
+_SMALLEST, LARGEST = 4 << 20, 32 << 20
 _ENOUGH_CHUNKS = 512  # The last chunk needs several hops to reach everyone: keep it a small share.
 _FILES_IN_BATCH = 256
-_LARGE_FILES_IN_ROUND = 200  # A node holds three descriptors for each until it is published.
 
 
 class Piece(NamedTuple):
@@ -27,21 +26,8 @@ Chunk = tuple[Piece, ...]
 
 def chunk_size(total: int, object_store: int) -> int:
     """A size at which all that a node sends and receives fits into a third of its store."""
-    wanted = min(max(total // _ENOUGH_CHUNKS, _SMALLEST), _LARGEST)
-    return min(wanted, object_store // 3 // (2 * LANES))
-
-
-def rounds(sizes: Mapping[int, int], limit: int) -> Iterator[dict[int, int]]:
-    """Group files, given as `{file: size}`, such that a node can have a group open at once."""
-    group: dict[int, int] = {}
-    large = 0
-    for file, size in sizes.items():
-        if size > limit and large == _LARGE_FILES_IN_ROUND:
-            yield group
-            group, large = {}, 0
-        group[file] = size
-        large += size > limit
-    yield group
+    wanted = min(max(total // _ENOUGH_CHUNKS, _SMALLEST), LARGEST)
+    return min(wanted, object_store // 3 // (2 * CHANNELS))
 
 
 def cut(sizes: Mapping[int, int], limit: int) -> list[Chunk]:
@@ -63,6 +49,14 @@ def cut(sizes: Mapping[int, int], limit: int) -> list[Chunk]:
 
 def length(chunk: Iterable[Piece]) -> int:
     return sum(piece.end - piece.start for piece in chunk)
+
+
+def split(chunk: Chunk, data: memoryview) -> list[tuple[Piece, memoryview]]:
+    """Each piece, with its part of the chunk's bytes."""
+    parts, at = [], 0
+    for piece in chunk:
+        parts.append((piece, data[at : (at := at + piece.end - piece.start)]))
+    return parts
 
 
 def lowest(chunks: int) -> int:

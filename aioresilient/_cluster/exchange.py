@@ -1,11 +1,11 @@
 """A node's half of a cluster's plan: which chunk to ask of which neighbour.
 
-A node has `LANES` lanes, each with a neighbour at its end and one request at a time, so a slow
+A node has `CHANNELS` channels, each to one neighbour and with one request at a time, so a slow
 neighbour is simply asked less often. Invariants:
 
 - A neighbour is asked only for what it has said it holds, and this node lacks.
 - A chunk is asked of a second neighbour only when the first is overdue, and never of a third.
-- A request fills its lane until it ends, needed or not: that bounds the bytes in flight.
+- A request fills its channel until it ends, needed or not: that bounds the bytes in flight.
 """
 
 import random
@@ -14,9 +14,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from aioresilient._cluster.chunks import LANES, lowest
+from aioresilient._cluster.chunks import CHANNELS, lowest
 
-NEWS_INTERVAL = 0.05
+POLL_INTERVAL = 0.05
 """The least time, in seconds, between two questions to a neighbour about what it holds."""
 _WINDOW = 64  # Staying near the lowest missing chunk lets files be hashed as they arrive.
 _OVERDUE = 3.0  # Times the usual length of a request.
@@ -24,7 +24,7 @@ _FIRST_GUESS = 1.0
 
 
 @dataclass(slots=True)
-class _Lane:
+class _Channel:
     peer: str
     chunk: int | None = None
     since: float = 0.0
@@ -33,26 +33,30 @@ class _Lane:
 class Exchange:
     def __init__(self, node: str, chunks: int, held: int) -> None:
         self.held = held
+        self.wanted = -1
+        """The chunks that it could take now."""
         self._chunks = chunks
         self._random = random.Random(node)
-        self._stripe = sum(1 << chunk for chunk in range(0, chunks, LANES))
-        self._lanes: list[_Lane] = []
+        self._stripe = sum(1 << chunk for chunk in range(0, chunks, CHANNELS))
+        self._channels: list[_Channel] = []
         self._offers: dict[str, int] = {}
-        self._durations: deque[float] = deque([_FIRST_GUESS], maxlen=2 * LANES)
+        self._durations: deque[float] = deque([_FIRST_GUESS], maxlen=2 * CHANNELS)
 
     @property
     def complete(self) -> bool:
         return self.held.bit_count() == self._chunks
 
     def meet(self, neighbours: Sequence[str]) -> list[int]:
-        """Take a neighbour for each lane. Returns the lanes whose requests are to be dropped."""
-        before = dict(enumerate(self._lanes))
-        self._lanes = [
-            before.pop(number) if number in before and before[number].peer == peer else _Lane(peer)
+        """Take a neighbour for each channel. Returns those whose requests are to be dropped."""
+        before = dict(enumerate(self._channels))
+        self._channels = [
+            before.pop(number)
+            if number in before and before[number].peer == peer
+            else _Channel(peer)
             for number, peer in enumerate(neighbours)
         ]
         self._offers = {peer: self._offers.get(peer, 0) for peer in neighbours}
-        return [number for number, lane in before.items() if lane.chunk is not None]
+        return [number for number, channel in before.items() if channel.chunk is not None]
 
     def learn(self, peer: str, held: int) -> None:
         self._offers[peer] = held
@@ -60,46 +64,47 @@ class Exchange:
     def gain(self, chunk: int) -> None:
         self.held |= 1 << chunk
 
-    def answered(self, lane: int, now: float) -> None:
-        self._lanes[lane].chunk = None
-        self._durations.append(now - self._lanes[lane].since)
+    def answered(self, channel: int, now: float) -> None:
+        self._channels[channel].chunk = None
+        self._durations.append(now - self._channels[channel].since)
 
-    def failed(self, lane: int) -> None:
-        """Its neighbour is not asked again until there is news from it."""
-        self._lanes[lane].chunk = None
-        self._offers[self._lanes[lane].peer] = 0
+    def failed(self, channel: int) -> None:
+        """Its neighbour is not asked again until it has said once more what it holds."""
+        self._channels[channel].chunk = None
+        self._offers[self._channels[channel].peer] = 0
 
     def requests(self, now: float) -> list[tuple[int, str, int]]:
-        """New requests, as (lane, neighbour, chunk)."""
+        """New requests, as (channel, neighbour, chunk)."""
+        lacking = self.wanted & ~self.held
         idle = [
-            (number, lane, useful)
-            for number, lane in enumerate(self._lanes)
-            if lane.chunk is None and (useful := self._offers[lane.peer] & ~self.held)
+            (number, channel, useful)
+            for number, channel in enumerate(self._channels)
+            if channel.chunk is None and (useful := self._offers[channel.peer] & lacking)
         ]
         if not idle:
             return []
         long_ago, scarce = now - _OVERDUE * median(self._durations), self._scarce()
         made = []
-        for number, lane, useful in idle:
-            taken, overdue = self._in_flight(lane.peer, long_ago)
+        for number, channel, useful in idle:
+            taken, overdue = self._in_flight(channel.peer, long_ago)
             fresh = useful & ~taken
             # Each neighbour of a node favours another stripe, so that a node which alone holds a
             # file sends each chunk once.
             rare = fresh & scarce
             if choice := useful & overdue or rare & (self._stripe << number) or rare or fresh:
-                lane.chunk, lane.since = self._pick(choice), now
-                made.append((number, lane.peer, lane.chunk))
+                channel.chunk, channel.since = self._pick(choice), now
+                made.append((number, channel.peer, channel.chunk))
         return made
 
     def _in_flight(self, peer: str, long_ago: float) -> tuple[int, int]:
         """The chunks that have been asked for, and those that `peer` could take over."""
         once = twice = late = 0
-        for lane in self._lanes:
-            if lane.chunk is not None:
-                bit = 1 << lane.chunk
+        for channel in self._channels:
+            if channel.chunk is not None:
+                bit = 1 << channel.chunk
                 twice |= once & bit
                 once |= bit
-                if lane.since < long_ago and lane.peer != peer:
+                if channel.since < long_ago and channel.peer != peer:
                     late |= bit
         return once, late & ~twice
 

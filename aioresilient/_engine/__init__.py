@@ -4,6 +4,7 @@ Each line builds on those above it::
 
     sinks/          the protocols of a destination; the disk and memory
     ranges/         one file's ranges, from its mirrors into a sink
+    peers           the protocol of a cluster's other nodes, which stand in for mirrors
     failover        which mirrors to try next
     download        one try at a file: read, verify, publish
     file            one file, under the retry policy

@@ -33,7 +33,7 @@ class Engine:
         descriptors = descriptors if descriptors > 0 else 1 << 20
         connections = max(1, min(settings.connections, descriptors // 4))
         limiter = ConnectionLimiter(connections, settings.max_rate)
-        self._settings = settings
+        self.settings = settings
         self._clients = Clients(settings, max_idle=connections, spare=lambda: limiter.spare)
         requests = RequestLimits(
             limiter,
@@ -72,9 +72,9 @@ class Engine:
         keep_idle = False
         try:
             async with deadline:
-                sources = SourceTable(self._clients, self._settings, request)
+                sources = SourceTable(self._clients, self.settings, request)
                 yield Operation(request, tracker, sources, self._shared, self._batches, self._hubs)
-            keep_idle = self._settings.keep_idle
+            keep_idle = self.settings.keep_idle
         except RestartError as error:
             raise error.final from None
         except TimeoutError:

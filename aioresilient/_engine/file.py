@@ -2,10 +2,11 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, nullcontext
 
 from aioresilient._engine.download import Download, Suspect
 from aioresilient._engine.failover import Candidate, Failover
+from aioresilient._engine.peers import Peers
 from aioresilient._engine.sinks.base import Destination, FileClaim, LocalCopy
 from aioresilient._model.entry import Entry
 from aioresilient._model.failures import ContentError, DestinationError, MirrorsFailedError
@@ -66,18 +67,19 @@ class FileTransfer:
         copies: Sequence[LocalCopy],
         sources: SourceTable,
         limits: RequestLimits,
+        peers: Peers | None = None,
     ) -> None:
         self.entry = entry
         self.counters = Counters(entry.size)
-        self.failover = Failover(entry, copies, sources, limits)
+        self.failover = Failover(entry, copies, sources, limits, peers)
         self._destination = destination
         self._limits = limits
         self._suspects: list[Suspect] = []
 
-    async def run(self, attempt: FileAttempt, open_files: OpenFileLimit) -> LocalCopy:
+    async def run(self, attempt: FileAttempt, open_files: OpenFileLimit | None) -> LocalCopy:
         """Call `attempt`, and again after wrong bytes or a failure of the destination."""
         policy, name = self._limits.restart_policy, printable(self.entry.path)
-        async with open_files.semaphore(self.entry):
+        async with open_files.semaphore(self.entry) if open_files else nullcontext():
             restart = Restart(policy, _RESTARTS_THE_FILE, self.counters, name)
             return await restart.run(lambda: attempt(self))
 

@@ -2,10 +2,13 @@
 
 import os
 from collections import Counter
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from aioresilient._engine.inventory import completed
 from aioresilient._engine.manifest import ManifestTransfer, SharedLimits
+from aioresilient._engine.peers import Peers
+from aioresilient._engine.ranges.memory import RangeReader
 from aioresilient._engine.sinks.disk import DiskDestination
 from aioresilient._engine.sinks.disk_claim import Batches
 from aioresilient._engine.transfer import SOURCES_AT_ONCE, transfer
@@ -13,7 +16,7 @@ from aioresilient._model.entry import Entry
 from aioresilient._model.events import FileFinished, FilesListed
 from aioresilient._model.failures import FilesVanishedError, RestartError, StaleListingError
 from aioresilient._model.manifest import Manifest
-from aioresilient._model.request import Request
+from aioresilient._model.request import Request, SourceLike
 from aioresilient._model.resolved import Resolved
 from aioresilient._progress.log import logger
 from aioresilient._progress.tracker import ProgressTracker
@@ -57,12 +60,31 @@ class Operation:
         self._destinations: list[DiskDestination] = []
         self._failure: RestartError | None = None
         """Of the last attempt."""
+        self._resolve: Callable[[SourceLike], Awaitable[Resolved]] = self._resolver.resolve
+        self._peers: Peers | None = None
+        self._resuming = False
+        self.probes = OptionalProbes(sources, self._retrier)
 
     async def download(self) -> list[Path]:
         """Transfer, and start again if a source has changed meanwhile or files have vanished."""
         policy = self.shared.requests.restart_policy
         restart = Restart(policy, _RESTARTS_THE_CALL, self.tracker.general, "the transfer")
         return await restart.run(self._attempt)
+
+    async def download_with(self, peers: Peers, resolved: Resolved, *, resuming: bool) -> None:
+        """`download` on a node of a cluster, whose driver has resolved the one source.
+
+        `resuming` says that the same call has been here before, so `fresh` keeps what it staged.
+        """
+
+        async def resolve(source: SourceLike) -> Resolved:
+            return resolved
+
+        self._resolve, self._peers, self._resuming = resolve, peers, resuming
+        await self.download()
+
+    def range_reader(self, entry: Entry, mirror: int | None) -> RangeReader:
+        return RangeReader(entry, self.sources, self.shared.requests, mirror)
 
     async def resolve(self, *, probing: bool = True) -> list[Resolved]:
         """`probing` asks a plain URL for its size and version, which a download learns anyway."""
@@ -75,7 +97,6 @@ class Operation:
 
     async def inventory(self) -> list[Inventory]:
         """What is there already of each source. Nothing is written."""
-        probes = OptionalProbes(self.sources, self._retrier)
 
         def count(entry: Entry, size: int) -> None:
             self.tracker.emit(FileFinished(entry, size))
@@ -84,7 +105,7 @@ class Operation:
             found = await scan(self._disk, placement, count)
             if not self.request.distrust:  # A dry run fails where the real one would.
                 await self._disk.run(placement.layout.root, placement.layout.check_overwrites)
-            return await completed(found, placement, self._disk, probes)
+            return await completed(found, placement, self._disk, self.probes)
 
         placements = await self._place_all(await self.resolve())
         return await map_bounded(take, placements, limit=SOURCES_AT_ONCE)
@@ -104,14 +125,14 @@ class Operation:
         if isinstance(self._failure, StaleListingError):
             logger.warning("Listing the source again: %s", self._failure)
         try:
-            paths = await transfer(sources, self._resolver.resolve, self._open_destinations)
+            paths = await transfer(sources, self._resolve, self._open_destinations)
             if len(self._destinations) > 1:  # The first may have finished long ago.
                 await map_bounded(
                     DiskDestination.confirm, self._destinations, limit=SOURCES_AT_ONCE
                 )
             return paths
         except _RESTARTS_THE_CALL as error:
-            self._failure = error
+            self._failure, self._resuming = error, True
             if isinstance(error, StaleListingError) and all(
                 isinstance(s, Manifest) for s in sources
             ):
@@ -122,9 +143,10 @@ class Operation:
     async def _open_destinations(self, resolved: list[Resolved]) -> list[ManifestTransfer]:
         destinations = list(map(self.destination, await self._place_all(resolved)))
         self._destinations = destinations
-        if self.request.fresh and self._failure is None:
+        if self.request.fresh and not self._resuming:
             await map_bounded(DiskDestination.start_afresh, destinations, limit=SOURCES_AT_ONCE)
-        return [ManifestTransfer(d, self.sources, self.shared, self.tracker) for d in destinations]
+        parts = self.sources, self.shared, self.tracker, self._peers
+        return [ManifestTransfer(destination, *parts) for destination in destinations]
 
     async def _place_all(self, resolved: list[Resolved]) -> list[Placement]:
         if self.request.side_by_side:

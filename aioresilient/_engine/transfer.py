@@ -25,6 +25,20 @@ async def transfer(
 ) -> list[Path]:
     """Move all files of `sources` to their destinations, and return the path of each source."""
 
+    async def transfer_file(file: FileTransfer) -> LocalCopy:
+        async with file.claim() as claim:
+            if claim.present:  # Another process has brought it meanwhile.
+                return LocalCopy(claim.paths, file.entry.size)
+            for mirrors in file.failover.candidates(claim):
+                with file.failover.on_failure(mirrors):
+                    async with file.download(claim, mirrors) as download:
+                        # For each range, in a bounded group and under the retry: read it
+                        # from the best mirror, and write it into the sink at its offset.
+                        await download.read_ranges()
+                        await download.verify()
+                        return await download.publish()
+            raise file.failover.exhausted()
+
     async def transfer_manifest(manifest: ManifestTransfer) -> Path:
         async with aclosing(manifest):
             # For each file, in a bounded group and under the retry:
@@ -35,18 +49,3 @@ async def transfer(
     resolved = await map_bounded(resolve, sources, limit=SOURCES_AT_ONCE)
     manifests = await open_destinations(resolved)
     return await map_bounded(transfer_manifest, manifests, limit=SOURCES_AT_ONCE)
-
-
-async def transfer_file(file: FileTransfer) -> LocalCopy:
-    async with file.claim() as claim:
-        if claim.present:  # Another process has brought it meanwhile.
-            return LocalCopy(claim.paths, file.entry.size)
-        for mirrors in file.failover.candidates(claim):
-            with file.failover.on_failure(mirrors):
-                async with file.download(claim, mirrors) as download:
-                    # For each range, in a bounded group and under the retry: read it from
-                    # the best mirror, and write it into the sink at its offset.
-                    await download.read_ranges()
-                    await download.verify()
-                    return await download.publish()
-        raise file.failover.exhausted()

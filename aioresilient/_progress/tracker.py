@@ -72,6 +72,11 @@ class ProgressTracker:
             self._moved += counters.moved
             self._retries += counters.retries
 
+    @property
+    def moved(self) -> int:
+        """The bytes that were transferred for the files that have ended."""
+        return self._moved
+
     def snapshot(self) -> Progress:
         with self._state:
             active = list(self._active.values())

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from aioresilient._model.entry import Entry
 from aioresilient._model.urls import origin_of, redact
-from aioresilient._sources.base import Retrier, with_read_timeout
+from aioresilient._sources.base import Reply, Retrier, with_read_timeout
 from aioresilient._sources.table import SourceTable
 from aioresilient.errors import IntegrityError, TransferError, UnavailableError
 
@@ -14,15 +14,23 @@ _OPTIONAL_TIMEOUT = 5.0
 
 async def probe(entry: Entry, url: str, sources: SourceTable, retrier: Retrier) -> Entry:
     """The entry with the size and the version that `url` has now."""
+    return _described(entry, await _first_reply(entry, url, sources, retrier))
+
+
+def _described(entry: Entry, reply: Reply) -> Entry:
+    split = entry.split and not reply.weak
+    return replace(entry, size=reply.size, version=reply.version, split=split)
+
+
+async def _first_reply(entry: Entry, url: str, sources: SourceTable, retrier: Retrier) -> Reply:
     source = sources.of(url)
     await source.prepare(url)
     reader = source.reader(url, replace(entry, size=None, version=None))
 
-    async def request(timeout: float) -> Entry:
+    async def request(timeout: float) -> Reply:
         reply = await with_read_timeout(lambda _: reader.open((0, 1)), timeout, reader.name)
         reply.close()
-        split = entry.split and not reply.weak
-        return replace(entry, size=reply.size, version=reply.version, split=split)
+        return reply
 
     return await retrier(request, reader.host, reader.name)
 
@@ -53,11 +61,16 @@ class OptionalProbes:
         self._dead: set[str] = set()
 
     async def ask(self, entry: Entry, url: str) -> Entry | None:
+        reply = await self.reply(entry, url)
+        return None if reply is None else _described(entry, reply)
+
+    async def reply(self, entry: Entry, url: str) -> Reply | None:
+        """To a request for the first byte. It is closed."""
         if origin_of(url) in self._dead or self._sources.of(url).offline:
             return None
         try:
             async with asyncio.timeout(_OPTIONAL_TIMEOUT):
-                return await probe(entry, url, self._sources, self._retrier)
+                return await _first_reply(entry, url, self._sources, self._retrier)
         except (TimeoutError, UnavailableError):
             self._dead.add(origin_of(url))
         except TransferError:

@@ -28,14 +28,16 @@ class HubSource(HttpSource):
         self._token = token
         self._prepared = False
 
+    async def token(self) -> str | None:
+        if hub_env.token_may_block(self._token):
+            return await disk_threads.run(hub_env.find_token, self._token)
+        return hub_env.find_token(self._token)
+
     async def prepare(self, url: str) -> None:
         """Look for the token only now, since that can be slow, and a warm cache needs none."""
         if self._prepared:
             return
-        if hub_env.token_may_block(self._token):
-            token = await disk_threads.run(hub_env.find_token, self._token)
-        else:
-            token = hub_env.find_token(self._token)
+        token = await self.token()
         own = hub_env.client_headers() | ({"Authorization": f"Bearer {token}"} if token else {})
         given = set(map(str.lower, self._headers))
         self._headers.update((name, own[name]) for name in own if name.lower() not in given)

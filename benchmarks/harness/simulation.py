@@ -14,8 +14,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from aioresilient._cluster import chunks
-from aioresilient._cluster.exchange import NEWS_INTERVAL, Exchange
-from aioresilient._cluster.spread import Spread, report_interval
+from aioresilient._cluster.coordinator import Coordinator, report_interval
+from aioresilient._cluster.exchange import POLL_INTERVAL, Exchange
 
 STEP = 0.0125
 ORIGIN = "origin"
@@ -110,9 +110,9 @@ class Simulation:
         self.scenario = scenario
         size = chunks.chunk_size(scenario.size, scenario.object_store)
         self.sizes = [chunks.length(chunk) for chunk in chunks.cut({0: scenario.size}, size)]
-        self.spread = Spread(len(self.sizes))
+        self.coordinator = Coordinator(len(self.sizes))
         names = [f"{scenario.seed}-{number}" for number in range(scenario.nodes)]
-        held = dict.fromkeys(names[: scenario.seeds], self.spread.everything)
+        held = dict.fromkeys(names[: scenario.seeds], self.coordinator.everything)
         self.nodes = {name: Exchange(name, len(self.sizes), held.get(name, 0)) for name in names}
         self.neighbours = {name: [] for name in names}
         self.now = self.driver_free_at = 0.0
@@ -144,20 +144,20 @@ class Simulation:
     def begin(self):
         interval = report_interval(len(self.nodes))
         for number, (name, node) in enumerate(self.nodes.items()):
-            self.spread.join(name, node.held, self.now)
+            self.coordinator.join(name, node.held, self.now)
             self.at(self.now + interval * number / len(self.nodes), self.poll, name, interval)
-            if node.held == self.spread.everything:
+            if node.held == self.coordinator.everything:
                 self.finish(name)
         self.direct()
 
     def direct(self):
-        for name, chunk in self.spread.reads(self.now):
+        for name, chunk in self.coordinator.reads(self.now):
             self.call(self.send, ORIGIN, name, chunk, None)
-        for name, neighbours in self.spread.introductions().items():
+        for name, neighbours in self.coordinator.introductions().items():
             self.call(self.introduce, name, neighbours)
 
-    def send(self, sender, name, chunk, lane):
-        self.network.start(sender, name, self.sizes[chunk], (sender, name, chunk, lane))
+    def send(self, sender, name, chunk, channel):
+        self.network.start(sender, name, self.sizes[chunk], (sender, name, chunk, channel))
 
     def introduce(self, name, neighbours):
         if name in self.nodes:
@@ -170,8 +170,8 @@ class Simulation:
             self.at(self.driver_free_at + interval, self.poll, name, interval)
 
     def hear(self, name, held):
-        if name in self.spread:
-            self.spread.report(name, held, self.now)
+        if name in self.coordinator:
+            self.coordinator.report(name, held, self.now)
 
     def finish(self, name):
         self.finished[name] = self.now
@@ -180,19 +180,19 @@ class Simulation:
     def die(self, name):
         del self.nodes[name]
         self.network.cut(name)
-        self.at(self.now + self.scenario.noticed_after, self.bury, name)
+        self.at(self.now + self.scenario.noticed_after, self.remove, name)
 
-    def bury(self, name):
-        self.spread.leave(name, self.now)
+    def remove(self, name):
+        self.coordinator.leave(name, self.now)
         self.unfinished.discard(name)
         self.direct()
 
     def read_done(self, name, chunk):
-        if name in self.spread:
-            self.spread.read_done(chunk, self.now)
+        if name in self.coordinator:
+            self.coordinator.read_done(chunk, self.now)
             self.direct()
 
-    def arrive(self, sender, name, chunk, lane):
+    def arrive(self, sender, name, chunk, channel):
         node = self.nodes[name]
         before = node.held
         node.gain(chunk)
@@ -201,30 +201,30 @@ class Simulation:
             self.read_done(name, chunk)
         else:
             self.from_peers += self.sizes[chunk]
-            if self.neighbours[name][lane] == sender:
-                node.answered(lane, self.now)
-        if before != node.held == self.spread.everything:
+            if self.neighbours[name][channel] == sender:
+                node.answered(channel, self.now)
+        if before != node.held == self.coordinator.everything:
             self.call(self.finish, name)
 
     def step(self, number):
         self.now = number * STEP
-        stirred = {}
-        for sender, name, chunk, lane in self.network.advance(STEP):
-            self.arrive(sender, name, chunk, lane)
-            stirred[name] = True
+        changed = {}
+        for sender, name, chunk, channel in self.network.advance(STEP):
+            self.arrive(sender, name, chunk, channel)
+            changed[name] = True
         while self.agenda and self.agenda[0][0] <= self.now:
             _, _, action, arguments = heapq.heappop(self.agenda)
             action(*arguments)
-        period = round(NEWS_INTERVAL / STEP)
+        period = round(POLL_INTERVAL / STEP)
         for name in list(self.nodes)[number % period :: period]:
             for peer in self.neighbours[name]:
                 if peer in self.nodes:
                     self.nodes[name].learn(peer, self.nodes[peer].held)
-            stirred[name] = True
-        for name in stirred:
+            changed[name] = True
+        for name in changed:
             if name in self.nodes:
-                for lane, peer, chunk in self.nodes[name].requests(self.now):
-                    self.send(peer, name, chunk, lane)
+                for channel, peer, chunk in self.nodes[name].requests(self.now):
+                    self.send(peer, name, chunk, channel)
 
     def run(self):
         for number in itertools.count():

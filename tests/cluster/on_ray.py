@@ -192,8 +192,8 @@ async def test_nodes_that_share_a_folder_write_one_copy_even_if_the_writer_dies(
     task = await start_and_reach(0.45, "org/model", to.parent / "shared", check=False)
     [journal] = to.parent.rglob("*.journal")
     await async_wait_until(lambda: parse_journal(journal.read_bytes())[1].total > 34 * MiB)
-    [ballot] = to.parent.glob(".*.tmp")
-    writer = ballot.read_text()
+    [marker] = to.parent.glob(".*.tmp")
+    writer = marker.read_text()
     os.kill(live_actors()[writer], signal.SIGKILL)
     go_on.set()
     result = await task
@@ -233,7 +233,7 @@ async def test_a_node_that_is_fetching_by_itself_is_not_waited_for(cluster, hub,
 
 
 def test_servers_that_list_nothing_are_read_once_too(cluster, make_server, to, monkeypatch):
-    monkeypatch.setattr("aioresilient._cluster.chunks._LARGE_FILES_IN_ROUND", 1)
+    monkeypatch.setattr("aioresilient._cluster.transfer._OPEN_FILES", 1)
     files = {"parts.bin": blob(9 * MiB, 1), "whole.bin": blob(9 * MiB, 2), "note.txt": b"hello"}
     usual, simple = make_server(), make_server()
     simple.bend(ignore_range, framing="chunked")
@@ -265,7 +265,7 @@ def test_a_source_that_refuses_or_lies_ends_the_call_with_its_own_error(cluster,
         prefetch_cluster_sync(manifest, to, labels={"number": "0"})
     assert not [path for path in to.parent.rglob("*") if path.suffix in (".data", ".safetensors")]
 
-    listed["urls"].insert(0, hub.put(WEIGHTS, data))  # A sound place beside the one that lies.
+    listed["urls"].insert(0, hub.put(WEIGHTS, data))  # A sound mirror beside the one that lies.
     manifest = aioresilient.Manifest.from_json(json.dumps({"files": [listed]}))
     result = prefetch_cluster_sync(manifest, to, labels={"number": "0"})
     assert_copies(result, {WEIGHTS: data}, cluster.ids[:1])

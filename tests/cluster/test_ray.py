@@ -1,19 +1,20 @@
 """Runs `on_ray.py` in a network namespace, and checks here what needs no cluster."""
 
 import os
+import pickle
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from aioresilient._cluster.whole_files import find_whole_files
 from aioresilient._engine.engine import Engine
 from aioresilient._model.entry import Entry
 from aioresilient._model.request import Request
 from aioresilient._model.settings import Settings
 from aioresilient._progress.tracker import ProgressTracker
-from aioresilient.integrations.ray import prefetch_cluster_sync
-from aioresilient.integrations.ray._probe import probe
+from aioresilient.integrations.ray import ClusterResult, NodeResult, prefetch_cluster_sync
 from tests.support.processes import run_cli, run_python
 from tests.support.ray_cluster import isolated, why_not_isolated
 
@@ -42,8 +43,16 @@ async def test_a_file_sent_to_its_own_path_is_hashed_on_one_node_first(tmp_path,
     """Or another node's stale file of the same size would pass for the source."""
     entry = Entry(path="step.txt", urls=(str(tmp_path / "step.txt"),), size=3, version="1")
     request = Request(sources=(tmp_path,), to=tmp_path / to)
-    async with Engine(Settings()).operation(request, ProgressTracker()) as context:
-        assert await probe(context, [entry]) == alone
+    async with Engine(Settings()).operation(request, ProgressTracker()) as operation:
+        assert await find_whole_files(operation, [entry]) == alone
+
+
+def test_a_result_that_was_pickled_under_its_old_module_loads():
+    for kind in (ClusterResult, NodeResult):
+        assert (
+            pickle.loads(f"caioresilient.integrations.ray._result\n{kind.__name__}\n.".encode())
+            is kind
+        )
 
 
 def test_ray_is_imported_on_use_and_its_absence_is_explained():
@@ -63,6 +72,11 @@ def test_ray_is_imported_on_use_and_its_absence_is_explained():
         ("org/a", {"labels": {"rack": 1}}, "labels must map names to text"),
         ("org/a", {"stall_timeout": 0}, "stall_timeout"),
         ("org/a", {"local_dir": "x"}, "use to="),
+        ("org/a", {"label": {}}, "use one of address, .* labels, max_rate, .*stall_timeout"),
+        ("org/a", {"endpoint": "http://127.0.0.1"}, "set HF_ENDPOINT"),
+        ("org/a", {"retry": None}, "nodes use the defaults"),
+        ("org/a", {"max_workers": 2}, "use connections="),
+        ("org/a", {"connections": 0}, "connections"),
     ],
 )
 def test_bad_options_are_refused_before_ray_is_touched(source, options, advice, monkeypatch):

@@ -28,7 +28,7 @@ def command_line_options():
 
 def library_options():
     tables = [value for name, value in vars(options).items() if name.endswith("Options")]
-    names = {name for table in (*tables, ray._Options) for name in table.__annotations__}
+    names = {name for table in (*tables, ray.ClusterOptions) for name in table.__annotations__}
     for call in (Client, aioresilient.prefetch, aioresilient.fetch, aioresilient.start_prefetch):
         parameters = inspect.signature(call).parameters.values()
         names |= {p.name for p in parameters if p.kind == p.KEYWORD_ONLY}

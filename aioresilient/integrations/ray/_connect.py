@@ -9,11 +9,8 @@ from typing import Any
 import ray
 
 from aioresilient._model.paths import printable, quoted
-from aioresilient._tasks.threads import ThreadPool
 from aioresilient.errors import NotFoundError, UnavailableError
-
-ray_threads = ThreadPool("ray", 4)
-"""For the calls of Ray's that wait for its head node."""
+from aioresilient.integrations.ray._actors import ray_threads
 
 _TIME_TO_CONNECT = 60.0  # Left alone, Ray tries a wrong address for many minutes.
 
@@ -48,17 +45,16 @@ def _list_nodes(address: str) -> list[dict[str, Any]]:
         if address == "local":
             raise ValueError("to Ray, the address 'local' means starting a new cluster")
         logger = logging.getLogger("ray._private.worker")
-        logger.addFilter(_is_news)
+        logger.addFilter(_is_worth_logging)
         try:
             ray.init(address, configure_logging=False, ignore_reinit_error=True)
         finally:
-            logger.removeFilter(_is_news)
-    # The driver's node comes first: it is the likeliest to reach the source, in every call.
+            logger.removeFilter(_is_worth_logging)
     here = ray.get_runtime_context().get_node_id()
     nodes = ray.nodes()  # type: ignore[no-untyped-call]
     return sorted(nodes, key=lambda node: node["NodeID"] != here)
 
 
-def _is_news(record: logging.LogRecord) -> bool:
+def _is_worth_logging(record: logging.LogRecord) -> bool:
     """Off the main thread, Ray warns that it sets no signal handler, which is what we want."""
     return "SIGTERM handler" not in record.getMessage()

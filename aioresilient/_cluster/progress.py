@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
+from aioresilient._cluster.messages import NodeReport
 from aioresilient._model.entry import Entry
 from aioresilient._model.events import FilesListed
 from aioresilient._progress.counters import Counters
 from aioresilient._progress.snapshot import Progress
 from aioresilient._progress.tracker import ProgressTracker
-from aioresilient.integrations.ray._messages import Report
 
 
 class ClusterTracker(ProgressTracker):
@@ -19,28 +19,27 @@ class ClusterTracker(ProgressTracker):
         self._files: int | None = None
         self._counts: dict[str, tuple[int, int]] = {}
         self._writers: dict[str, str] = {}
-        self._nodes: list[str] = []
 
     def begin(self, nodes: list[str], files: int, size: int) -> None:
         entry = Entry(path="cluster", urls=(), size=size * len(nodes))
-        self._nodes, self._files = nodes, files * len(nodes)
+        self._files, self._writers = files * len(nodes), {node: node for node in nodes}
         self.emit(FilesListed((entry,)))
         self.track(entry, self._whole)
 
-    def hear(self, node: str, report: Report, before: Report) -> None:
-        self._whole.moved += report.origin_bytes - before.origin_bytes
-        self._whole.moved += report.peer_bytes - before.peer_bytes
-        self._whole.retries += report.retries - before.retries
-        if report.waiting:
-            self._whole.wait(f"node {node:.8} is {report.waiting}", 1.0)
-        self._writers[node] = report.writer or node
-
-    def reach(self, node: str, files: int, size: int) -> None:
-        before = self._counts.get(node, (0, 0))
-        self._counts[node] = max(size, before[0]), max(files, before[1])
+    def hear(self, node: str, report: NodeReport, before: NodeReport) -> None:
+        whole, progress = self._whole, report.progress
+        whole.moved += report.origin_bytes - before.origin_bytes
+        whole.moved += report.peer_bytes - before.peer_bytes
+        whole.retries += progress.retries - before.progress.retries
+        if progress.waiting:
+            whole.wait(f"node {node:.8} is {progress.waiting}", 1.0)
+        if node in self._writers:
+            self._writers[node] = report.writer or node
+            counts = progress.bytes_done, progress.files_done
+            self._counts[node] = max(counts, self._counts.get(node, counts))
 
     def snapshot(self) -> Progress:
-        counts = [self._counts.get(self._writers.get(node, node), (0, 0)) for node in self._nodes]
+        counts = [self._counts.get(writer, (0, 0)) for writer in self._writers.values()]
         self._whole.done = sum(size for size, _ in counts)
         files = sum(files for _, files in counts)
         return replace(super().snapshot(), files_done=files, files_total=self._files, active=())

@@ -5,7 +5,7 @@ chunks, never with their product. Invariants:
 
 - A chunk is given out only while no member is known to hold it or to be reading it.
 - Once `reads` has been called, a chunk that no member holds is being read, or else every reader
-  is busy, or none may read. Unless the plan is `stranded`, some read is then under way.
+  that wants it is busy, or none may read.
 - What a member holds only grows.
 """
 
@@ -33,11 +33,12 @@ def report_interval(nodes: int) -> float:
 @dataclass(slots=True)
 class _Member:
     held: int
-    content_at: float
+    progress_at: float
     """When it last gained a chunk, or had all that there was to have."""
+    wanted: int = -1
 
 
-class Spread:
+class Coordinator:
     def __init__(self, chunks: int) -> None:
         self.everything = (1 << chunks) - 1
         self._members: dict[str, _Member] = {}
@@ -77,23 +78,28 @@ class Spread:
     def begin(self, now: float) -> None:
         """Nobody counts as starved for the time before this."""
         for member in self._members.values():
-            member.content_at = now
+            member.progress_at = now
 
     def introductions(self) -> dict[str, list[str]]:
         """The neighbours of each member for which they have changed since the last call."""
         moved, self._moved = self._moved, set()
         return {node: self._mesh.neighbours(node) for node in sorted(moved)}
 
-    def report(self, node: str, held: int, now: float) -> None:
+    def report(
+        self, node: str, held: int, now: float, *, wanted: int | None = None, waiting: bool = False
+    ) -> None:
+        """`wanted` are the chunks it could take now. One that is `waiting` has its own reason."""
         member = self._members[node]
-        if held & ~member.held or not self._covered & ~held:
-            member.content_at = now
+        if wanted is not None:
+            member.wanted = wanted
+        if waiting or held & ~member.held or not self._covered & member.wanted & ~held:
+            member.progress_at = now
         member.held |= held
         self._covered |= held
 
     def starved_for(self, node: str, now: float) -> float:
         """For how long it has gained nothing although others had something for it."""
-        return now - self._members[node].content_at
+        return now - self._members[node].progress_at
 
     def reads(self, now: float) -> list[tuple[str, int]]:
         """New reads from the origin, as (node, chunk)."""
@@ -106,9 +112,9 @@ class Spread:
             for node in readers:
                 if not missing or len(self._reading) == ORIGIN_READS:
                     return given
-                if load.get(node, 0) == level:
-                    chunk = lowest(missing)
-                    missing &= missing - 1
+                if load.get(node, 0) == level and (choice := missing & self._members[node].wanted):
+                    chunk = lowest(choice)
+                    missing &= ~(1 << chunk)
                     load[node] = level + 1
                     self._reading[chunk] = node, now
                     given.append((node, chunk))

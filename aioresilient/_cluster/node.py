@@ -1,0 +1,208 @@
+"""One node in one round: the engine's transfer, with the cluster as its peers."""
+
+import asyncio
+import contextlib
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from time import monotonic
+
+from aioresilient._cluster.chunks import LARGEST, length
+from aioresilient._cluster.election import elect_writer
+from aioresilient._cluster.messages import NodeReport, NodeState, RemoteNode, RoundSpec
+from aioresilient._cluster.neighbours import LONGEST_POLL, Neighbours
+from aioresilient._cluster.origin import OriginReader
+from aioresilient._cluster.store import ChunkStore
+from aioresilient._cluster.whole_files import UnfinishedError, WholeFiles
+from aioresilient._engine.engine import Engine
+from aioresilient._engine.operation import Operation
+from aioresilient._model.paths import printable
+from aioresilient._progress.log import describe
+from aioresilient._progress.tracker import ProgressTracker
+from aioresilient._tasks.group import Group
+from aioresilient.errors import DiskError, TransferError
+
+_SLOWEST_DISK = 5e6  # Bytes a second. A step that shows no progress is given that much longer.
+_TASKS = 32
+_TICK = 0.05
+
+
+class Node:
+    """The driver calls `run`, `report`, `meet`, `read` and `close`; neighbours call the rest."""
+
+    def __init__(self, node: str, spec: RoundSpec) -> None:
+        self._id = node
+        self._spec = spec
+        own = {
+            name: os.fspath(path).replace("{node_id}", node)
+            for name in ("to", "cache_dir")
+            if (path := getattr(spec.request, name)) is not None
+        }
+        self._request = replace(spec.request, **own)
+        self._folder = printable(own.get("to") or own.get("cache_dir", "the Hugging Face cache"))
+        self._report = NodeReport()
+        self._outcome = NodeState.STARTING
+        """It is reported only after the clean-up, since the node may then be killed."""
+        self._tracker = ProgressTracker()
+        self._warnings = _WarningBuffer()
+        self._tasks = Group(limit=_TASKS)
+        self._started, self._ended = asyncio.Event(), asyncio.Event()
+        self._peers: ChunkStore | WholeFiles | None = None
+        self._introduction = 0
+
+    async def run(self) -> NodeReport:
+        """Once this has returned, the node only serves its neighbours."""
+        logger, engine = logging.getLogger("aioresilient"), Engine(self._spec.settings)
+        logger.addHandler(self._warnings)
+        try:
+            async with (
+                contextlib.aclosing(engine),
+                engine.operation(self._request, self._tracker) as operation,
+                self._tasks,
+            ):
+                operation.sources.hub.offline |= self._spec.offline
+                await self._tasks.start(self._watch)
+                self._outcome = await self._transfer(operation)
+                self._tasks.cancel()
+        except TransferError as error:
+            self._fail(error)
+        finally:
+            logger.removeHandler(self._warnings)
+            self._started.set()
+            self._ended.set()
+        return self._snapshot()
+
+    async def _transfer(self, operation: Operation) -> NodeState:
+        spec, report = self._spec, self._report
+        placement = await operation.place(spec.resolved)
+        report.path = placement.result
+        with contextlib.suppress(UnfinishedError):
+            async with elect_writer(placement, spec.id, self._id) as writer:
+                if writer != self._id:
+                    report.writer = writer
+                    return NodeState.FOLLOWING
+                if spec.whole_files is not None:
+                    self._peers = WholeFiles(spec, operation, placement, report)
+                else:
+                    self._peers = self._store = ChunkStore(spec.chunks, placement, spec.open_files)
+                    self._neighbours = Neighbours(self._id, self._store)
+                    self._origin = OriginReader(operation, spec, self._store)
+                    await self._tasks.start(self._neighbours.run)
+                await operation.download_with(self._peers, spec.resolved, resuming=not spec.first)
+        return NodeState.DONE
+
+    def _fail(self, error: TransferError) -> None:
+        self._outcome, self._report.error = NodeState.FAILED, error
+        if isinstance(self._peers, ChunkStore):
+            self._report.retryable = self._store.has_lost_chunks
+            if error in self._store.corrupt.values():
+                self._outcome = NodeState.CORRUPT
+
+    async def _watch(self) -> None:
+        """Join the exchange when ready, and give up a hung disk: all others may be waiting."""
+        files = self._spec.resolved.manifest.files
+        longest_step = 2 * max((e.size or 0 for e in files), default=0) / _SLOWEST_DISK
+        longest_step += len(files) / 100
+        before, since = None, monotonic()
+        while True:
+            await asyncio.sleep(_TICK)
+            progress, peers = self._tracker.snapshot(), self._peers
+            limit, on_network = self._spec.stall_timeout, False
+            if isinstance(peers, ChunkStore):
+                # The others need not wait while another process holds one of its files.
+                if self._report.state is NodeState.STARTING and (peers.ready or progress.waiting):
+                    self._report.state = NodeState.EXCHANGING
+                    self._started.set()
+                on_network = bool(peers.wanted & ~peers.held) and not peers.is_writing
+                limit += LARGEST / _SLOWEST_DISK if peers.is_writing else longest_step
+            elif peers is not None:
+                on_network = peers.fetching > 0
+                limit += max(longest_step, progress.bytes_done / _SLOWEST_DISK)
+            done = progress.bytes_done, progress.files_done
+            if done != before or on_network or progress.waiting:
+                before, since = done, monotonic()
+            elif monotonic() - since > limit:
+                hung = f"{self._folder}, or a local copy, has not answered for {limit:.0f} s"
+                raise DiskError(f"{hung}; check the mounts")
+
+    async def report(self, known: NodeState, interval: float) -> NodeReport:
+        """After `interval`, or as soon as it has started if the driver is waiting for that."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(interval):
+                await (self._started if known is NodeState.STARTING else asyncio.Event()).wait()
+        return self._snapshot()
+
+    def _snapshot(self) -> NodeReport:
+        report, progress = replace(self._report), self._tracker.snapshot()
+        report.warnings, self._warnings.messages = self._warnings.messages, []
+        if self._ended.is_set():
+            report.state = self._outcome
+        if isinstance(self._peers, ChunkStore):
+            report.held, report.wanted = self._store.held, self._store.wanted
+            report.origin_bytes = self._origin.received
+            report.peer_bytes = self._neighbours.received
+            origin = self._origin.counters
+            retries, waiting = progress.retries + origin.retries, progress.waiting or origin.waiting
+            progress = replace(progress, retries=retries, waiting=waiting)
+        else:
+            report.origin_bytes = self._tracker.moved
+        report.progress = replace(progress, active=())
+        return report
+
+    async def meet(
+        self, number: int, peers: Sequence[str], remotes: Mapping[str, RemoteNode]
+    ) -> None:
+        if number > self._introduction and not self._ended.is_set():  # Calls may overtake.
+            self._introduction = number
+            self._neighbours.meet(peers, remotes)
+
+    async def read(self, chunk: int) -> bool | TransferError:
+        """Read a chunk from the origin. False if the node has ended first, or else the refusal."""
+
+        async def read() -> bool | TransferError:
+            try:
+                await self._origin.read(chunk)
+            except TransferError as refusal:
+                return refusal
+            return True
+
+        try:
+            return await (await self._tasks.start(read))
+        except RuntimeError:  # The group has ended. If that was the read's fault, `run` says so.
+            return False
+
+    async def bitfield(self, known: int) -> int:
+        """What this node holds, as soon as that is more than `known`, or else after a while."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(LONGEST_POLL):
+                while self._store.held == known:
+                    await self._store.changed.wait()
+        return self._store.held
+
+    async def send(self, chunk: int) -> bytearray | None:
+        limit = self._spec.stall_timeout + length(self._store.chunks[chunk]) / _SLOWEST_DISK
+        try:
+            async with asyncio.timeout(limit):
+                return await self._store.load(chunk)
+        except OSError as error:
+            reason = describe(error)
+            self._fail(DiskError(f"cannot read from {self._folder} ({reason}); check its mount"))
+            self._tasks.cancel()
+            return None
+
+    async def close(self) -> None:
+        """Save the journals and give up the locks."""
+        self._tasks.cancel()
+        await self._ended.wait()
+
+
+class _WarningBuffer(logging.Handler):
+    """Keeps the engine's warnings for the driver to log."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.messages: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.messages.append(record.getMessage())

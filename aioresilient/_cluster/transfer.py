@@ -1,0 +1,185 @@
+"""One call, on the driver: resolve once, and run rounds until each node is done or has failed.
+
+One round is the rule. There are more for files that cannot be read in parts, and for nodes that a
+round has left without a sound copy.
+"""
+
+import contextlib
+import math
+import uuid
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from aioresilient._cluster import chunks
+from aioresilient._cluster.coordinator import ORIGIN_READS
+from aioresilient._cluster.messages import NodeReport, NodeState, RoundSpec, Runtime
+from aioresilient._cluster.progress import ClusterTracker
+from aioresilient._cluster.result import ClusterResult, NodeResult
+from aioresilient._cluster.round import Round
+from aioresilient._cluster.whole_files import find_whole_files, is_identified
+from aioresilient._engine.engine import Engine
+from aioresilient._engine.operation import Operation
+from aioresilient._model.entry import Entry
+from aioresilient._model.manifest import Manifest
+from aioresilient._model.request import Request
+from aioresilient._model.settings import Settings
+from aioresilient._progress.log import logger
+from aioresilient._progress.summary import count
+from aioresilient.errors import DiskError, NotFoundError, TransferError
+
+STALL_TIMEOUT = 60.0
+_ATTEMPTS = 3
+_OPEN_FILES = 200  # A node holds three descriptors for each large file until it is published.
+
+
+async def transfer_to_cluster(
+    connect: Callable[[], Awaitable[Runtime]],
+    request: Request,
+    settings: Settings,
+    tracker: ClusterTracker,
+    stall_timeout: float = STALL_TIMEOUT,
+) -> ClusterResult:
+    engine = Engine(settings)
+    async with contextlib.aclosing(engine), engine.operation(request, tracker) as operation:
+        runtime, sources = await connect(), operation.sources
+        [resolved] = await operation.resolve(probing=False)
+        if resolved.pin and resolved.pin.unlisted and request.to is None:
+            raise NotFoundError(
+                f"{resolved.pin.source.repo} was cached without its listing, which other "
+                "nodes' caches need; run again when the Hub can be reached"
+            )
+        # Up to so many nodes read from the origin at once, and share what it is allowed.
+        rate = settings.max_rate and settings.max_rate / min(len(runtime.addresses), ORIGIN_READS)
+        # Nodes seldom have a login. If the driver has no token, they look for their own.
+        urls = (url for entry in resolved.manifest.files for url in entry.urls)
+        token = settings.token if request.token is None else request.token
+        on_hub = any(sources.of(url) is sources.hub for url in urls)
+        token = on_hub and (await sources.hub.token() or token)
+        spec = RoundSpec(
+            settings=replace(settings, endpoint=sources.hub.endpoint, max_rate=rate),
+            request=replace(request, token=token, timeout=None),
+            resolved=resolved,
+            offline=sources.hub.offline,
+            stall_timeout=stall_timeout,
+            open_files=_OPEN_FILES,
+        )
+        return await ClusterTransfer(runtime, spec, tracker).run(operation)
+
+
+class ClusterTransfer:
+    def __init__(self, runtime: Runtime, spec: RoundSpec, tracker: ClusterTracker) -> None:
+        self._runtime = runtime
+        self._spec = spec
+        self._tracker = tracker
+        self._entries = list(spec.resolved.manifest.files)
+        self._results = {
+            node: NodeResult(node_id=node, address=address)
+            for node, address in runtime.addresses.items()
+        }
+        self._warned: set[str] = set()
+
+    @property
+    def _alive(self) -> list[str]:
+        return [node for node, result in self._results.items() if result.error is None]
+
+    async def run(self, operation: Operation) -> ClusterResult:
+        if whole := await find_whole_files(operation, self._entries):
+            described = await self._find_or_fetch(whole)
+            entries = [(entry, described.get(f, entry)) for f, entry in enumerate(self._entries)]
+            self._entries = [replace(new, path=old.path) for old, new in entries if new]
+        total = sum(entry.size or 0 for entry in self._entries)
+        self._tracker.begin(list(self._results), len(self._entries), total)
+        size = chunks.chunk_size(total, self._runtime.object_store)
+        self._spec = replace(self._spec, chunks=chunks.cut(_distinct(self._entries), size))
+        await self._exchange()
+        return ClusterResult(self._results)
+
+    async def _find_or_fetch(self, files: list[int]) -> dict[int, Entry | None]:
+        """See to it that some node holds each of these files, and is then their source."""
+        described: dict[int, Entry | None] = {}
+        identified = [file for file in files if is_identified(self._entries[file])]
+        # `fresh` acts in the first round. Later, it would drop a file from a shared folder.
+        if len(self._alive) > 1 and (identified or self._spec.request.fresh):
+            done = await self._round(replace(self._spec, whole_files=identified), self._alive)
+            for node, report in done.reports.items():
+                if node in done.failures:
+                    self._fail(node, done.failures[node])
+                else:
+                    described |= report.described
+        files = [file for file in files if file not in described]
+        why = f"waiting for one node to fetch {count(len(files), 'file')} that cannot be split"
+        for node in self._alive if files else ():
+            self._tracker.general.wait(why, math.inf)
+            done = await self._round(replace(self._spec, whole_files=files, fetch=True), [node])
+            self._tracker.general.wait("", 0)
+            if (error := done.failures.get(node)) is None:
+                return described | done.reports[node].described
+            if done.reports[node].error and not isinstance(error, DiskError):
+                raise error  # The source is to blame, and not the node.
+            self._fail(node, error)
+        return described
+
+    async def _exchange(self) -> None:
+        nodes = lacking = self._alive
+        mirror = None
+        for attempt in range(1, _ATTEMPTS + 1):
+            if not lacking:
+                return
+            done = await self._round(replace(self._spec, mirror=mirror), nodes)
+            final = attempt == _ATTEMPTS
+            lacking = [node for node in lacking if self._needs_another(done, node, final=final)]
+            sources = [node for node in self._alive if node not in done.failures]
+            if any(report.state is NodeState.CORRUPT for report in done.reports.values()):
+                # Wrong bytes may have come from a node that trusts its copy, or from one mirror.
+                sources, mirror = [], 0 if mirror is None else mirror + 1
+            nodes = list(dict.fromkeys(lacking + sources))
+
+    def _needs_another(self, done: Round, node: str, *, final: bool) -> bool:
+        """Note how the round went for a node."""
+        own = done.reports[node]
+        writer = own.writer or node
+        report = done.reports[writer]
+        if report.state is NodeState.DONE and writer not in done.failures:
+            assert own.path is not None
+            self._results[node] = replace(self._results[node], path=Path(own.path))
+            return False
+        error = done.failures.get(writer) or report.error
+        assert error is not None
+        if final or not (writer != node or report.retryable or writer not in done.failures):
+            self._fail(node, error)
+            return False
+        return True
+
+    def _fail(self, node: str, error: TransferError) -> None:
+        self._results[node] = replace(self._results[node], path=None, error=error)
+
+    async def _round(self, spec: RoundSpec, nodes: Sequence[str]) -> Round:
+        listed = spec.resolved.manifest
+        manifest = Manifest(self._entries, name=listed.name, source=listed.source)
+        resolved = replace(spec.resolved, manifest=manifest)
+        this = Round(replace(spec, id=uuid.uuid4().hex, resolved=resolved), nodes, self._hear)
+        self._spec = replace(self._spec, first=False)
+        await this.run(self._runtime)
+        return this
+
+    def _hear(self, node: str, report: NodeReport, before: NodeReport) -> None:
+        result = self._results[node]
+        self._results[node] = replace(
+            result,
+            origin_bytes=result.origin_bytes + report.origin_bytes - before.origin_bytes,
+            peer_bytes=result.peer_bytes + report.peer_bytes - before.peer_bytes,
+        )
+        self._tracker.hear(node, report, before)
+        for warning in report.warnings:  # Once, however many nodes have the same to say.
+            if (general := warning.replace(node, "")) not in self._warned:
+                self._warned.add(general)
+                logger.warning("Node %.8s: %s", node, warning)
+
+
+def _distinct(entries: list[Entry]) -> dict[int, int]:
+    """The sizes of the files to send. Of those with one content, nodes copy or link the rest."""
+    first: dict[object, int] = {}
+    for file, entry in enumerate(entries):
+        first.setdefault(entry.digest or file, file)
+    return {file: entries[file].size or 0 for file in first.values()}
