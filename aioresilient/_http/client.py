@@ -16,8 +16,8 @@ from aioresilient._http.native.transport import NativeTransport
 from aioresilient._http.proxies import proxy_for
 from aioresilient._http.response import Body, Response, transient_error
 from aioresilient._http.status import SUCCESS, refusal
-from aioresilient._http.tls import HandshakeError
-from aioresilient._http.transport import Transport
+from aioresilient._http.tls import HandshakeError, Trust
+from aioresilient._http.transport import RequestBody, Transport
 from aioresilient._model.limits import MAX_REDIRECTS
 from aioresilient._model.paths import printable
 from aioresilient._model.ranges import ByteRange
@@ -47,11 +47,14 @@ class HttpClient:
         transport: Callable[[], Any] | None = None,
         transient_statuses: frozenset[int] = frozenset(),
         spare: Callable[[], int] = lambda: 0,
+        trust: Trust = None,
     ) -> None:
+        """`trust` replaces the authorities that the environment chooses."""
+        self._trust = trust
         self.spare = spare
         """How many more connections the engine could use now."""
         self.transient_statuses = transient_statuses
-        self._native = NativeTransport(max_idle)
+        self._native = NativeTransport(max_idle, trust)
         self._make_user_transport = transport
         self._httpx: dict[str | None, Transport] = {}
         """By proxy URL. The user's own is under None."""
@@ -128,6 +131,12 @@ class HttpClient:
             f"{redact(first.url):.200} redirects more than {MAX_REDIRECTS} times; check the URL"
         )
 
+    async def send(
+        self, method: str, address: Address, headers: Mapping[str, str], body: RequestBody | None
+    ) -> Response:
+        """One request with just these headers, as a signature needs. No redirect is followed."""
+        return await self._transport_for(address.origin).send(method, address, headers, body)
+
     def has_answered(self, origin: str) -> bool:
         return origin in self._answered
 
@@ -180,7 +189,9 @@ class HttpClient:
             from aioresilient._http.httpx_transport import HttpxTransport  # Slow to import.
 
             self._httpx[proxy] = (
-                HttpxTransport(make()) if make else HttpxTransport.for_proxy(proxy or "")
+                HttpxTransport(make())
+                if make
+                else HttpxTransport.for_proxy(proxy or "", self._trust)
             )
         return self._httpx[proxy]
 

@@ -3,14 +3,15 @@
 import asyncio
 import contextlib
 import re
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 
 import httpx2
 
 from aioresilient._http.address import Address, Origin
 from aioresilient._http.proxies import refused_by_proxy, unusable_proxy
 from aioresilient._http.response import READ_BATCH_SECONDS, Response, header_map, transient_error
-from aioresilient._http.tls import chosen_trust, make_context, permanent_tls_error
+from aioresilient._http.tls import Trust, chosen_trust, make_context, permanent_tls_error
+from aioresilient._http.transport import RequestBody
 from aioresilient._model.urls import origin_of, scheme_of
 from aioresilient._retry.chain import causes
 from aioresilient._retry.classify import is_transient
@@ -32,8 +33,8 @@ class HttpxTransport:
         self._tasks: set[asyncio.Task[None]] = set()
 
     @classmethod
-    def for_proxy(cls, proxy: str) -> "HttpxTransport":
-        context = make_context(chosen_trust())
+    def for_proxy(cls, proxy: str, trust: Trust = None) -> "HttpxTransport":
+        context = make_context(trust or chosen_trust())
         limits = httpx2.Limits(max_connections=None, max_keepalive_connections=64)
         try:
             secure = proxy.lower().startswith("https:")
@@ -43,9 +44,16 @@ class HttpxTransport:
         except (ImportError, ValueError, httpx2.InvalidURL):
             raise unusable_proxy(proxy) from None
 
-    async def send(self, method: str, address: Address, headers: Mapping[str, str]) -> Response:
+    async def send(
+        self,
+        method: str,
+        address: Address,
+        headers: Mapping[str, str],
+        body: RequestBody | None = None,
+    ) -> Response:
         head: asyncio.Future[Response] = asyncio.get_running_loop().create_future()
-        task = asyncio.create_task(self._exchange(method, address, headers, head))
+        request = _request(method, address, headers, body)
+        task = asyncio.create_task(self._exchange(request, address, head))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         try:
@@ -68,15 +76,11 @@ class HttpxTransport:
         await self._transport.aclose()
 
     async def _exchange(
-        self,
-        method: str,
-        address: Address,
-        headers: Mapping[str, str],
-        head: asyncio.Future[Response],
+        self, request: httpx2.Request, address: Address, head: asyncio.Future[Response]
     ) -> None:
         chunks: Chunks = asyncio.Queue(_READ_AHEAD)
         try:
-            reply = await self._transport.handle_async_request(_request(method, address, headers))
+            reply = await self._transport.handle_async_request(request)
             try:
                 head.set_result(_HttpxResponse(address, reply, chunks))
                 assert isinstance(reply.stream, httpx2.AsyncByteStream)
@@ -152,11 +156,22 @@ def _cancel_once(task: asyncio.Task[None]) -> None:
         task.cancel()
 
 
-def _request(method: str, address: Address, headers: Mapping[str, str]) -> httpx2.Request:
+async def _content(body: RequestBody) -> AsyncIterator[bytes]:
+    async with contextlib.aclosing(body.chunks()) as chunks:
+        async for chunk in chunks:
+            yield bytes(chunk)
+            body.note_sent(len(chunk))
+
+
+def _request(
+    method: str, address: Address, headers: Mapping[str, str], body: RequestBody | None
+) -> httpx2.Request:
     fields = [
         (name.encode(), value.encode(errors="surrogateescape")) for name, value in headers.items()
     ]
-    request = httpx2.Request(method, address.normalized, headers=fields)
+    request = httpx2.Request(
+        method, address.normalized, headers=fields, content=body and _content(body)
+    )
     if request.url.raw_path != address.target.encode():  # Normalising would void a signature.
         request.extensions["target"] = address.target.encode()
     return request

@@ -3,11 +3,13 @@
 import asyncio
 import re
 from collections.abc import Callable, Mapping
+from contextlib import aclosing
 
 from aioresilient._http.address import Address, Origin, basic_authorization
 from aioresilient._http.native.parser import INVALID, ChunkDecoder, Head, parse_head
 from aioresilient._http.native.stream import PartialReadError, SocketStream, describe
 from aioresilient._http.response import READ_BATCH_SECONDS, Response, header_map, transient_error
+from aioresilient._http.transport import RequestBody
 from aioresilient.errors import UnavailableError
 
 MAX_HEAD_BYTES = 300 << 10
@@ -24,6 +26,8 @@ class Connection:
         self._proxy = proxy
         self._received = b""
         self._head_end = 0
+        self._head: Head
+        self._answered = False
         self.head_bytes = 0
         """Bytes received while waiting for the head of the latest reply."""
         self.was_idle = False
@@ -35,20 +39,50 @@ class Connection:
         address: Address,
         headers: Mapping[str, str],
         release: Callable[["Connection"], None],
+        body: RequestBody | None = None,
     ) -> "NativeResponse":
         """`release` gets the connection after the body. A failure or a cancel closes it."""
-        self.head_bytes = 0
+        self.head_bytes, self._answered = 0, False
         try:
             await self.stream.send(self._request(method, address, headers))
-            await self.stream.until(self._find_head)
-            while (head := self._parse_head()).status < 200:
-                if not self._find_head():
-                    await self.stream.until(self._find_head)
+            if body is None or await self._send_body(body):
+                await self.stream.until(self._find_final_head)
+            else:
+                self._head.keep_alive = False
+            head = self._head
             body_start, self._received = memoryview(self._received), b""
             return NativeResponse(self, method, address, head, body_start, release)
         except BaseException:
             self.stream.close()
             raise
+
+    async def _send_body(self, body: RequestBody) -> bool:
+        """False if the reply came first: a server that refuses a body may not read it."""
+        stream = self.stream
+        stream.limit_unsent()
+        async with aclosing(body.chunks()) as chunks:
+            async for chunk in chunks:
+                rest = chunk
+                while rest:
+                    try:
+                        count = stream.send_some(rest)
+                    except OSError:
+                        if self._find_final_head():
+                            return False
+                        raise
+                    if count:
+                        body.note_sent(count)
+                    if rest := rest[count:]:
+                        await stream.until_writable(self._find_final_head)
+                        if self._answered:
+                            return False
+        return True
+
+    def _find_final_head(self) -> bool:
+        while not self._answered and self._find_head():
+            self._head = self._parse_head()
+            self._answered = self._head.status >= 200
+        return self._answered
 
     def _request(self, method: str, address: Address, headers: Mapping[str, str]) -> bytes:
         target = address.target
@@ -108,7 +142,7 @@ class NativeResponse(Response):
         """Body bytes received before there was a buffer for them: one read at most."""
         self._remaining: int | None = None
         """Bytes still on the wire, if the head gives a length."""
-        bodiless = method != "GET" or self.status in (204, 304)
+        bodiless = method in ("HEAD", "CONNECT") or self.status in (204, 304)
         coding = "" if bodiless else self.headers.get("transfer-encoding", "").lower()
         if coding and not {*map(str.strip, coding.split(","))} <= {"identity", "chunked"}:
             raise ConnectionError("the reply has a transfer encoding that was not asked for")

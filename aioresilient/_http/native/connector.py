@@ -10,7 +10,7 @@ from aioresilient._http.address import Address, Origin, basic_authorization, par
 from aioresilient._http.native.connection import Connection
 from aioresilient._http.native.stream import SocketStream, describe
 from aioresilient._http.proxies import proxy_for, refused_by_proxy, unusable_proxy
-from aioresilient._http.tls import chosen_trust, make_context, permanent_tls_error
+from aioresilient._http.tls import Trust, chosen_trust, make_context, permanent_tls_error
 from aioresilient._retry.classify import TRANSIENT_STATUSES
 from aioresilient._tasks.threads import ThreadPool
 from aioresilient.errors import ManifestError
@@ -26,15 +26,17 @@ _threads = ThreadPool("connect", 16)
 
 
 class Connector:
-    def __init__(self) -> None:
+    def __init__(self, trust: Trust = None) -> None:
+        self._trust = trust
         self._lookups: dict[Hashable, tuple[float, asyncio.Future[Any]]] = {}
 
     async def connect(self, origin: Origin) -> Connection:
         """Raises `OSError` for a transient failure, and else a `TransferError`."""
         proxy_url = proxy_for(origin)
         proxy = None if proxy_url is None else _parse_proxy(proxy_url)
+        trust = self._trust or chosen_trust()
         # Started first, so that the authorities load while TCP connects.
-        context = self._cached(make_context, chosen_trust()) if origin.secure else None
+        context = self._cached(make_context, trust) if origin.secure else None
         try:
             stream = SocketStream(
                 await self._open_socket(origin if proxy is None else proxy.origin)

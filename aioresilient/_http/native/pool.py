@@ -7,6 +7,7 @@ from functools import partial
 from aioresilient._http.address import Origin
 from aioresilient._http.native.connection import Connection
 from aioresilient._http.native.connector import Connector
+from aioresilient._http.tls import Trust
 from aioresilient.errors import TransferError
 
 IDLE_SECONDS = 5.0
@@ -16,8 +17,8 @@ ConnectTask = asyncio.Task[Connection | None]
 
 
 class ConnectionPool:
-    def __init__(self, max_idle: int) -> None:
-        self.connect = Connector().connect
+    def __init__(self, max_idle: int, trust: Trust = None) -> None:
+        self.connect = Connector(trust).connect
         self._max_idle = max_idle
         self._idle: defaultdict[str, list[Connection]] = defaultdict(list)
         self._expiries: dict[Connection, float] = {}

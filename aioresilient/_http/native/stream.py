@@ -5,6 +5,7 @@ reading when no buffer is free. Here unread bytes stay in the kernel, and TCP sl
 """
 
 import asyncio
+import contextlib
 import os
 import socket
 import ssl
@@ -13,6 +14,7 @@ from typing import Any
 
 _WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 _READ_SIZE = 64 << 10
+_MOST_UNSENT = 256 << 10
 
 
 class SocketStream:
@@ -48,6 +50,27 @@ class SocketStream:
                 data = data[self._socket.send(data) :]
             except _WOULD_BLOCK as block:
                 await self._wait_until_ready(block)
+
+    def limit_unsent(self) -> None:
+        """Megabytes that wait in the kernel would hide how fast the peer takes them."""
+        with contextlib.suppress(OSError, AttributeError):
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _MOST_UNSENT)
+
+    def send_some(self, data: memoryview) -> int:
+        """As much as the kernel takes now."""
+        sent = 0
+        with contextlib.suppress(*_WOULD_BLOCK):
+            while sent < len(data):  # TLS takes one record to a call.
+                sent += self._socket.send(data[sent:])
+        return sent
+
+    async def until_writable(self, step: Callable[[], bool]) -> None:
+        """As `until`, but it also ends when more can be sent."""
+        self._loop.add_writer(self._descriptor, self.wake)
+        try:
+            await self.until(step)
+        finally:
+            self._loop.remove_writer(self._descriptor)
 
     def receive(self) -> bytes:
         """Some of what has arrived; nothing if none has, or at the end."""

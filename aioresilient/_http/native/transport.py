@@ -6,25 +6,33 @@ from aioresilient._http.address import Address, Origin
 from aioresilient._http.native.pool import ConnectionPool
 from aioresilient._http.native.stream import describe
 from aioresilient._http.response import Response, transient_error
+from aioresilient._http.tls import Trust
+from aioresilient._http.transport import RequestBody
 from aioresilient._model.failures import TransientError
 
 
 class NativeTransport:
-    def __init__(self, max_idle: int) -> None:
-        self._pool = ConnectionPool(max_idle)
+    def __init__(self, max_idle: int, trust: Trust = None) -> None:
+        self._pool = ConnectionPool(max_idle, trust)
 
-    async def send(self, method: str, address: Address, headers: Mapping[str, str]) -> Response:
+    async def send(
+        self,
+        method: str,
+        address: Address,
+        headers: Mapping[str, str],
+        body: RequestBody | None = None,
+    ) -> Response:
         origin, pool = address.origin, self._pool
         try:
             connection = pool.take_idle(origin) or await pool.open(origin)
             try:
-                return await connection.send(method, address, headers, pool.release)
+                return await connection.send(method, address, headers, pool.release, body)
             except OSError:
                 if connection.head_bytes or not connection.was_idle:
                     raise
             # The server closed it while it was idle, which is no failure of this request.
             connection = await pool.connect(origin)
-            return await connection.send(method, address, headers, pool.release)
+            return await connection.send(method, address, headers, pool.release, body)
         except TransientError:
             raise
         except OSError as error:
