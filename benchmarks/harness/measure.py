@@ -10,6 +10,7 @@ import time
 from dataclasses import dataclass, field
 
 _OWN_SETTINGS = ("HF_", "HUGGING", "TRANSFORMERS_", "XDG_", "PYTHONDONTWRITEBYTECODE")
+_BUCKET_SETTINGS = ("AWS_", "RCLONE_", "S3_", "BOTO_")
 _NETWORK_SETTINGS = ("_PROXY", "_CA_BUNDLE", "SSL_CERT_FILE", "SSL_CERT_DIR")
 
 
@@ -22,6 +23,8 @@ class Traffic:
     requests: int = 0
     connections: int = 0
     sent: int = 0  # Bytes of files.
+    received: int = 0  # Bytes of uploads.
+    stored: dict = field(default_factory=dict)  # The size of each uploaded object, by its key.
     cpu: float = 0.0
     first_byte: float | None = None  # time.monotonic(), which all processes share.
 
@@ -42,7 +45,8 @@ def environment(home, **settings):
     inherited = {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith(_OWN_SETTINGS) and not name.upper().endswith(_NETWORK_SETTINGS)
+        if not name.startswith(_OWN_SETTINGS + _BUCKET_SETTINGS)
+        and not name.upper().endswith(_NETWORK_SETTINGS)
     }
     quiet = {f"HF_HUB_DISABLE_{what}": "1" for what in ("XET", "TELEMETRY", "PROGRESS_BARS")}
     given = {name: str(value) for name, value in settings.items() if value is not None}

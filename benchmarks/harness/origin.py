@@ -14,10 +14,11 @@ class Origin:
     """Serves a dataset as the repository `org/model`, and as plain files under `/files/`."""
 
     ca_file = None
+    _module = "harness.shaped_server"
 
     def __init__(self, dataset, shape=None):
         self._process = subprocess.Popen(
-            [sys.executable, "-m", "harness.shaped_server"],
+            [sys.executable, "-m", self._module],
             cwd=Path(__file__).parents[1],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -45,3 +46,30 @@ class Origin:
         self._process.stdin.write(message)
         self._process.stdin.flush()
         return pickle.load(self._process.stdout)
+
+
+class S3Origin(Origin):
+    """A shaped S3. It serves a dataset under `SOURCE`, and takes uploads to any other bucket.
+
+    Uploads are counted and dropped, and `take_traffic` empties those buckets.
+    """
+
+    SOURCE = "s3://source/model"
+    _module = "harness.shaped_s3"
+
+    @property
+    def settings(self):
+        """Variables that point aioresilient, s5cmd, boto3 and rclone's `store:` at it alone."""
+        return {
+            "AWS_ACCESS_KEY_ID": "dummy-key-id",
+            "AWS_SECRET_ACCESS_KEY": "dummy-secret",
+            "AWS_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_METADATA_ENDPOINT": self.url,
+            "AWS_ENDPOINT_URL": self.url,
+            "S3_ENDPOINT_URL": self.url,
+            "RCLONE_CONFIG_STORE_TYPE": "s3",
+            "RCLONE_CONFIG_STORE_PROVIDER": "Other",
+            "RCLONE_CONFIG_STORE_ENV_AUTH": "true",
+            "RCLONE_CONFIG_STORE_ENDPOINT": self.url,
+        }

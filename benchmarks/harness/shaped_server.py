@@ -26,6 +26,7 @@ class ShapedServer:
         hub, cdn = (socket.create_server((f"127.0.0.{n}", 0), backlog=4096) for n in (1, 2))
         self.url, cdn_url = ("http://{}:{}".format(*sock.getsockname()) for sock in (hub, cdn))
         self._routes = Routes(dataset.folder, dataset.files, hub_url=self.url, cdn_url=cdn_url)
+        self.cdn_url = cdn_url
         self._shape = shape
         self._link = Pacer(shape.link_rate) if shape.link_rate else None
         self._lock = threading.Lock()
@@ -63,7 +64,7 @@ class ShapedServer:
                 reply = self._routes.answer(target, range_header)
                 if (delay := due - time.monotonic()) > 0:
                     time.sleep(delay)
-                sock.sendall(_head(reply) + (reply.body if method == "GET" else b""))
+                sock.sendall(head_of(reply) + (reply.body if method == "GET" else b""))
                 if reply.file and method == "GET":
                     self._send_file(sock, reply, pacer)
 
@@ -97,7 +98,7 @@ def _read_request(reader):
     return words[0], words[1], range_header
 
 
-def _head(reply):
+def head_of(reply):
     headers = {**reply.headers, "Content-Length": len(reply.span or reply.body)}
     lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
     return f"HTTP/1.1 {reply.status} {http.client.responses[reply.status]}\r\n{lines}\r\n".encode()
@@ -112,8 +113,12 @@ def _tell(value):
     sys.stdout.flush()
 
 
-if __name__ == "__main__":
-    server = ShapedServer(*pickle.load(sys.stdin.buffer))
+def serve(kind):
+    server = kind(*pickle.load(sys.stdin.buffer))
     _tell(server.url)
     while sys.stdin.buffer.read(1):
         _tell(server.take_traffic())
+
+
+if __name__ == "__main__":
+    serve(ShapedServer)
