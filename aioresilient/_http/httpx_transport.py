@@ -170,7 +170,7 @@ def _request(
         (name.encode(), value.encode(errors="surrogateescape")) for name, value in headers.items()
     ]
     request = httpx2.Request(
-        method, address.normalized, headers=fields, content=body and _content(body)
+        method, address.normalized, headers=fields, content=_content(body) if body else None
     )
     if request.url.raw_path != address.target.encode():  # Normalising would void a signature.
         request.extensions["target"] = address.target.encode()
