@@ -68,7 +68,6 @@ class HubResolver:
                 "%s was cached without its listing, so it could not be checked for missing files",
                 self._source.repo,
             )
-        self._warn_of_state(resolved.pin)
         return resolved
 
     async def _offline(self) -> Resolved:
@@ -167,6 +166,7 @@ class HubResolver:
 
     def _chosen(self, pin: Pin) -> Resolved:
         request, source, files = self._request, self._source, pin.files
+        self._warn_of_state(pin)
         entries = entries_of(files, files_url(self._sources.hub.endpoint, source, pin.commit))
         single = source.path in files and (self._link or request.one_file)
         pinned = replace(source, revision=pin.commit)

@@ -148,6 +148,5 @@ class HubApi:
         return await self._shared.once(await self._key(question), call)
 
     async def _key(self, question: Hashable) -> Hashable:
-        with self.timer.running():  # Renewing a token is a request to the Hub, too.
-            await self._http.prepare(self.endpoint)
+        await self._http.prepare(self.endpoint)
         return self.endpoint, self._http.headers_for(self.endpoint), self._source.api_path, question
