@@ -50,9 +50,9 @@ class ClaimConflictError(Exception):
 
 class Claim:
     def __init__(
-        self, layout: Layout, entry: Entry, *, fresh: bool = False, yielding: bool = False
+        self, layout: Layout, entry: Entry, *, fresh: bool = False, raise_on_conflict: bool = False
     ) -> None:
-        """A `yielding` claim raises `ClaimConflictError` rather than fetch beside another."""
+        """With `raise_on_conflict`, a file that another process has begun is not fetched too."""
         self.layout = layout
         self.entry = entry
         self.key = layout.key(entry)
@@ -62,7 +62,7 @@ class Claim:
         self.known: ContentId | None = None
         self.released = False
         self._fresh = fresh
-        self._yielding = yielding
+        self._raise_on_conflict = raise_on_conflict
         self._takeovers = 0
         self._ignored: set[str] = set()
         """Partial files that are not waited for: our own, and those of processes that stalled."""
@@ -92,7 +92,7 @@ class Claim:
             self.known = self.layout.known_version(self.entry)
         return None
 
-    def insist(self) -> None:
+    def stop_waiting(self) -> None:
         """Stop waiting for the lock holder that the last attempt found.
 
         All who waited do so at the same moment, so a spare lock picks one of them. If that one
@@ -174,7 +174,7 @@ class Claim:
         partial = PartialFile(self.layout.state, self.key, identity)
         self._ignored.add(partial.stem)
         try:
-            if self._yielding and self._has_conflict():
+            if self._raise_on_conflict and self._has_conflict():
                 raise ClaimConflictError
         except BaseException:
             partial.discard()
@@ -195,7 +195,7 @@ class Claim:
             if (other := self.leftovers.pop()).owner is not OwnerState.NEW:
                 other.remove()
 
-    def set_aside(self, partial: PartialFile, checkpoint: Checkpoint) -> None:
+    def suspend(self, partial: PartialFile, checkpoint: Checkpoint) -> None:
         """Keep it for a later call, or for this one's next mirror."""
         partial.release(checkpoint)
         with contextlib.suppress(OSError):

@@ -8,6 +8,7 @@ from aioresilient._model.entry import Entry
 from aioresilient._model.location import RepoLocation
 from aioresilient._model.paths import STATE_FOLDER, printable, quoted_list
 from aioresilient._model.pin import Pin
+from aioresilient._progress.log import logger
 from aioresilient._store.files import in_folder, status_of
 from aioresilient._store.layout import (
     ContentId,
@@ -15,7 +16,6 @@ from aioresilient._store.layout import (
     Layout,
     could_be,
     identity_of,
-    logger,
     short_hash,
 )
 from aioresilient._store.leftovers import LOCK
@@ -188,7 +188,7 @@ class Folder(Layout):
     def finish(self, entries: Sequence[Entry]) -> bool:
         if not self.holds(entries):
             return False
-        self.sweep(entries)
+        self.remove_leftovers(entries)
         if self._ownership and (stale := self._ownership.finish(entries)):
             logger.warning(
                 "%s still holds %s from another version of its source, which a program may load; "

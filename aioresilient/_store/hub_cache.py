@@ -9,6 +9,7 @@ from aioresilient._model.entry import Entry
 from aioresilient._model.paths import STATE_FOLDER, printable, quoted_list
 from aioresilient._model.pin import Pin
 from aioresilient._model.tree import entries_of
+from aioresilient._progress.log import logger
 from aioresilient._store.files import (
     copy_synced,
     files_under,
@@ -19,7 +20,7 @@ from aioresilient._store.files import (
     temporary_in,
     write_atomically,
 )
-from aioresilient._store.layout import ContentId, FileState, Layout, could_be, logger
+from aioresilient._store.layout import ContentId, FileState, Layout, could_be
 from aioresilient._store.lock import FileLock
 from aioresilient._store.repo_metadata import RepoMetadata
 from aioresilient._store.shared_blobs import replace_shared, shared_copy
@@ -182,7 +183,7 @@ class HubCache(Layout):
         # A plain hit has only just been checked.
         if (self._opened or self.distrust) and not self.holds(entries):
             return False
-        self.sweep([entry for entry in entries if entry.digest])
+        self.remove_leftovers([entry for entry in entries if entry.digest])
         try:
             os.makedirs(self.root, exist_ok=True)
             self._finish_tree()

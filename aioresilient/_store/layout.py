@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import hashlib
-import logging
 import os
 import stat
 from abc import ABC, abstractmethod
@@ -32,8 +31,6 @@ from aioresilient._store.leftovers import (
 )
 from aioresilient._store.lock import FileLock
 from aioresilient._store.volume import free_bytes, no_room
-
-logger = logging.getLogger("aioresilient")
 
 _TEMPORARY_SUFFIXES = (DATA, JOURNAL, LOCK, TEMPORARY)
 
@@ -80,7 +77,7 @@ class Layout(ABC):
     def look(self, entry: Entry) -> FileState:
         """Check the file that is there. It writes nothing."""
 
-    def is_bare(self) -> bool:
+    def is_empty(self) -> bool:
         """Whether every file is surely missing, which spares a look at each."""
         try:
             with os.scandir(self.root) as names:
@@ -165,7 +162,7 @@ class Layout(ABC):
         if needed > free:
             raise no_room(self.root, needed, free)
 
-    def sweep(self, entries: Sequence[Entry]) -> None:
+    def remove_leftovers(self, entries: Sequence[Entry]) -> None:
         """Remove the partial files and locks that ended calls left for these whole files."""
         with contextlib.suppress(OSError):
             names = [name for name in names_in(self.state) if name.endswith(_TEMPORARY_SUFFIXES)]

@@ -10,8 +10,9 @@ from collections.abc import Iterable, Sequence
 
 from aioresilient._model.digest import Digest
 from aioresilient._model.entry import Entry
-from aioresilient._model.paths import STATE_FOLDER, path_fault
+from aioresilient._model.paths import STATE_FOLDER, path_fault, printable, quoted_list
 from aioresilient._model.urls import join
+from aioresilient._progress.log import logger
 from aioresilient._store.files import matches, names_in, status_of
 from aioresilient._store.layout import identity_of
 from aioresilient._store.receipts import Installed, Receipt, in_listings, in_receipts
@@ -40,10 +41,25 @@ class Ownership:
         """Note the files before they arrive, so that an interrupted call's are known too."""
         if self._receipt is not None:
             stored = self._receipt.read()
-            files = self._installed(stored).union(map(self._update.installed, self._update.entries))
+            earlier = self._installed(stored)
+            if stored is None and not earlier and self._update.repo is not None:
+                self._warn_of_unattributed()
+            files = earlier.union(map(self._update.installed, self._update.entries))
             if new := files - (stored or set()):
                 with contextlib.suppress(PermissionError):  # Another user's, under a strict umask.
                     self._receipt.append(new)
+
+    def _warn_of_unattributed(self) -> None:
+        """Before there were receipts, a lock file left records of large files, but not whose."""
+        records = (r for r in self._records.latest() if r.content.identity.startswith("sha256:"))
+        paths = {r.path for r in records if not path_fault(r.path) and self._is_recorded(r.path)}
+        paths -= {entry.path for entry in self._update.entries}
+        if paths and (unknown := paths - {file.path for file in self._of_other_sources()}):
+            logger.warning(
+                "%s holds %s from an earlier download of an unknown source; "
+                "remove what another version of this one left",
+                *(printable(self._root), quoted_list(sorted(unknown))),
+            )
 
     def stale(self, entries: Sequence[Entry]) -> list[Installed]:
         """The files that another version left, if `entries` are what this one has brought."""
@@ -72,6 +88,7 @@ class Ownership:
         for file in files:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(f"{self._root}/{file.path}")
+                logger.info("Deleted the stale file %s", printable(f"{self._root}/{file.path}"))
             folder = file.path
             with contextlib.suppress(OSError):  # The first folder that is not empty ends it.
                 while folder := os.path.dirname(folder):

@@ -76,21 +76,22 @@ class PartialFile:
         check_room(os.path.dirname(self.path), size or 0, shown=shown)
         self._data = os.open(self.path, NEW_FILE, 0o666)
         preallocate(self._data, size or 0)
-        self.note(Checkpoint(size=size, version=version))
+        self.write_checkpoint(Checkpoint(size=size, version=version))
 
     def take_over(self, leftover: Leftover, *, shown: str) -> None:
         """Resume a leftover: in place if its owner can write no more, and else in a copy."""
         saved = replace(leftover.checkpoint, released=False)
         gone = leftover.owner is OwnerState.GONE and (self.locked or leftover.checkpoint.released)
         if gone and os.access(leftover.data_path, os.W_OK):
-            self.note(saved)  # First, so that at any crash some journal describes the data.
+            # First, so that at any crash some journal describes the data.
+            self.write_checkpoint(saved)
             os.rename(leftover.data_path, self.path)
             self._data = os.open(self.path, os.O_RDWR)
         else:
             self.create(saved.size, saved.version, shown=shown)
             self._copy(leftover.data_path, saved)
             self.sync()
-            self.note(saved)
+            self.write_checkpoint(saved)
 
     def _copy(self, path: str, saved: Checkpoint) -> None:
         with open(path, "rb", buffering=0) as source:
@@ -125,14 +126,14 @@ class PartialFile:
                 self._failure = error
                 raise
 
-    def seal(self, size: int) -> None:
+    def truncate_and_sync(self, size: int) -> None:
         """Cut it to its size and sync it, before it is published."""
         with self._in_use():
             if os.fstat(self._data).st_size != size:
                 os.ftruncate(self._data, size)
         self.sync()
 
-    def note(self, checkpoint: Checkpoint) -> None:
+    def write_checkpoint(self, checkpoint: Checkpoint) -> None:
         with self._in_use():
             self._append(checkpoint)
 
@@ -160,7 +161,7 @@ class PartialFile:
             self.discard()
             return
         with contextlib.suppress(OSError):
-            self.note(checkpoint)
+            self.write_checkpoint(checkpoint)
         self._close_after(lambda: self._append(replace(checkpoint, released=True)))
 
     def discard(self) -> None:

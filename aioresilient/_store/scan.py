@@ -32,7 +32,7 @@ async def scan(
 ) -> Inventory:
     """Judge each file, and write nothing. `on_present` gets each right one, with its size."""
     layout, entries = placement.layout, placement.entries
-    if len(entries) > _FILES_PER_CALL and await disk.run(layout.root, layout.is_bare):
+    if len(entries) > _FILES_PER_CALL and await disk.run(layout.root, layout.is_empty):
         return Inventory(Path(layout.root), (), entries, ())
     states: dict[str, FileState] = {}
 

@@ -77,8 +77,8 @@ class StagedFolder(Layout):
         self._ready.discard(entry.path)
         return self._final.look(entry)
 
-    def is_bare(self) -> bool:
-        return self._area.is_bare() and self._final.is_bare()
+    def is_empty(self) -> bool:
+        return self._area.is_empty() and self._final.is_empty()
 
     def known_version(self, entry: Entry) -> ContentId | None:
         if content := self._area.known_version(entry):
@@ -130,7 +130,7 @@ class StagedFolder(Layout):
             return False
         if os.path.exists(self._area.root):
             self._merge(entries)
-            self._area.sweep(entries)
+            self._area.remove_leftovers(entries)
         return self._final.finish(entries)
 
     def _move_into_place(self, entries: Sequence[Entry]) -> None:

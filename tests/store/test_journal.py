@@ -101,7 +101,7 @@ def test_a_long_transfers_journal_stays_short(tmp_path, monkeypatch):
     partial = PartialFile(str(tmp_path), "key", "identity")
     partial.create(1000, None, shown="")
     for end in range(1, 200):
-        partial.note(checkpoint := Checkpoint(size=1000, ranges=((0, end),)))
+        partial.write_checkpoint(checkpoint := Checkpoint(size=1000, ranges=((0, end),)))
         found = inspect(partial.stem)
         assert (found.owner, found.checkpoint) == (OwnerState.ALIVE, checkpoint)
     assert next(tmp_path.glob("*.journal")).stat().st_size < 1100

@@ -106,6 +106,14 @@ def test_one_that_the_user_has_edited_or_replaced_by_a_link_is_theirs(
     assert not caplog.messages
 
 
+def test_what_a_lock_left_before_there_were_receipts_is_named_and_kept(repo, to, caplog):
+    sync.prefetch(lock("org/model"), to)
+    next(to.glob(".aioresilient/*.receipt")).unlink()
+    repo.commit(dict.fromkeys(V1) | V2)
+    assert OLD in read_tree(sync.prefetch(lock("org/model"), to, delete=True))
+    assert f"holds '{OLD}' from an earlier download" in caplog.text
+
+
 def test_an_edit_that_keeps_the_size_and_time_is_noticed_before_a_deletion(updated, to):
     before = (to / OLD).stat()
     (to / OLD).write_bytes(V1[OLD][::-1])

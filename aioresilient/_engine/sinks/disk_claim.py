@@ -125,7 +125,7 @@ class DiskClaim:
             counters.wait(f"waiting for {holder.who}, which is fetching {path}", 0.5)
             if monotonic() - changed_at >= self._stall_timeout(holder):
                 stalled = await disk_threads.run(claim.holder) if claim.small else holder.who
-                claim.insist()
+                claim.stop_waiting()
                 last = None
             else:
                 await asyncio.sleep(interval)

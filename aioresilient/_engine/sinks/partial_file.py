@@ -126,7 +126,7 @@ class PartialFileSink:
                 return
             try:
                 if (checkpoint := self._checkpoint()) != self._partial.checkpoint:
-                    await journal_threads.run(self._partial.note, checkpoint)
+                    await journal_threads.run(self._partial.write_checkpoint, checkpoint)
                 if monotonic() - touched >= self._timeouts.heartbeat:
                     await journal_threads.run(self._heartbeat)
                     touched = monotonic()
@@ -147,7 +147,7 @@ class PartialFileSink:
 
     def _publish(self, size: int) -> None:
         try:
-            self._partial.seal(size)
+            self._partial.truncate_and_sync(size)
         except OSError:
             self._partial.discard()  # Which of its bytes reached the disk is unknown.
             raise
@@ -160,4 +160,4 @@ class PartialFileSink:
             with contextlib.suppress(OSError):
                 self._partial.sync()
                 self._synced = tuple(self.written)
-        self._claim.set_aside(self._partial, self._checkpoint())
+        self._claim.suspend(self._partial, self._checkpoint())
