@@ -180,7 +180,7 @@ class Node:
                     await self._store.changed.wait()
         return self._store.held
 
-    async def send(self, chunk: int) -> bytearray | None:
+    async def send(self, chunk: int) -> memoryview | None:
         limit = self._spec.stall_timeout + length(self._store.chunks[chunk]) / _SLOWEST_DISK
         try:
             async with asyncio.timeout(limit):

@@ -8,6 +8,7 @@ their own copies.
 
 import asyncio
 import contextlib
+import mmap
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -203,7 +204,7 @@ class ChunkStore:
 
     # Sending.
 
-    async def load(self, chunk: int) -> bytearray:
+    async def load(self, chunk: int) -> memoryview:
         pieces = self.chunks[chunk]
         while True:
             unpublished = pieces[0].file in self._open
@@ -242,9 +243,10 @@ async def _write_gaps(sink: Sink, piece: Piece, data: memoryview) -> None:
         await sink.write(data[start - piece.start : end - piece.start], start)
 
 
-def _read(pieces: Chunk, sources: Sequence[memoryview | Sequence[str]]) -> bytearray:
-    data = bytearray(length(pieces))
-    for (piece, part), source in zip(split(pieces, memoryview(data)), sources, strict=True):
+def _read(pieces: Chunk, sources: Sequence[memoryview | Sequence[str]]) -> memoryview:
+    # Unlike a bytearray, this is not cleared first, which would hold the GIL.
+    data = memoryview(mmap.mmap(-1, length(pieces), flags=mmap.MAP_PRIVATE))
+    for (piece, part), source in zip(split(pieces, data), sources, strict=True):
         if isinstance(source, memoryview):
             part[:] = source
         elif source:

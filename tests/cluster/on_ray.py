@@ -16,7 +16,7 @@ from unittest import mock
 import pytest
 
 import aioresilient
-from aioresilient import errors
+from aioresilient import errors, sync
 from aioresilient._store.journal import parse_journal
 from aioresilient.integrations.ray import prefetch_cluster, prefetch_cluster_sync
 from tests.support.data import KiB, MiB, blob, read_tree, sha256
@@ -248,6 +248,26 @@ def test_servers_that_list_nothing_are_read_once_too(cluster, make_server, to, m
     assert_copies(result, files, cluster.ids)
     assert result.origin_bytes == size_of(files)
     assert sum(node.origin_bytes > MiB for node in result.nodes.values()) >= 2
+
+
+def test_a_late_node_gets_a_file_that_cannot_be_split_from_another(cluster, server, to):
+    data = SMALL_MODEL[WEIGHTS]
+    server.bend(ignore_range, framing="chunked")
+    url = server.put(WEIGHTS, data)
+    assert prefetch_cluster_sync(url, f"{to}/", labels={"number": "2"}).origin_bytes == len(data)
+    result = prefetch_cluster_sync(url, f"{to}/")
+    assert [node.path.read_bytes() == data for node in result.nodes.values()] == [True] * 3
+    assert result.origin_bytes == 0
+
+
+def test_what_every_node_warns_of_is_logged_once_on_the_driver(cluster, hub, to, caplog, capfd):
+    repo = hub.add("org/model", {"config.json": b"{}", "old.txt": b"old"})
+    for node in cluster.ids:
+        sync.prefetch("org/model", to.parent / node)
+    repo.commit({"old.txt": None})
+    prefetch_cluster_sync("org/model", to)
+    assert sum("old.txt" in message for message in caplog.messages) == 1
+    assert "old.txt" not in capfd.readouterr().err
 
 
 def test_a_source_that_refuses_or_lies_ends_the_call_with_its_own_error(cluster, hub, server, to):

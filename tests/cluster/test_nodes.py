@@ -189,7 +189,7 @@ async def test_a_node_without_the_hub_gets_the_files_from_another(hub, to, monke
     assert_copies(await LocalNodes("a", "b").prefetch("org/model", to, cache_dir=None), MODEL)
 
 
-async def test_stale_files_are_named_once_and_deleted_on_every_node(hub, to, caplog):
+async def test_stale_files_are_named_and_deleted_on_every_node(hub, to, caplog):
     repo = hub.add("org/model", MODEL | {"old.txt": b"old"})
     nodes = LocalNodes("one", "two")
     await nodes.prefetch("org/model", to)

@@ -27,7 +27,7 @@ class NodeActor:
     async def call(self, method: str, *arguments: object) -> object:
         result = await getattr(self._node, method)(*arguments)
         # Ray hands an array to its receiver without another copy.
-        return numpy.frombuffer(result, numpy.uint8) if isinstance(result, bytearray) else result
+        return numpy.frombuffer(result, numpy.uint8) if isinstance(result, memoryview) else result
 
 
 _actor_class: Any = ray.remote(NodeActor)
