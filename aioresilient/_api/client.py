@@ -23,7 +23,7 @@ from aioresilient._model.manifest import Manifest
 from aioresilient._model.request import SourceLike, StrPath
 from aioresilient._model.settings import Timeouts
 from aioresilient._retry import Retry
-from aioresilient._tasks.threads import outwait
+from aioresilient._tasks.threads import wait_through_cancels
 
 if TYPE_CHECKING:
     import httpx2
@@ -135,7 +135,7 @@ class Client:
     async def aclose(self) -> None:
         """Cancel its calls and jobs, wait for their clean-up, and close its connections."""
         if closing := self._runner.close():
-            await outwait(closing.watch(), limit=None)
+            await wait_through_cancels(closing.watch())
             closing.result()
 
     def close(self) -> None:

@@ -17,7 +17,7 @@ from aioresilient._api.call import FORESEEN, Call
 from aioresilient._model.events import Event, FilesPublished
 from aioresilient._progress.snapshot import Progress
 from aioresilient._progress.summary import at_rest, summary
-from aioresilient._tasks.threads import outwait
+from aioresilient._tasks.threads import wait_through_cancels
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -111,7 +111,7 @@ class Job(Generic[T_co]):
 
     async def __aexit__(self, *exc_info: object) -> None:
         self.cancel()
-        await outwait(self._work.watch(), limit=None)
+        await wait_through_cancels(self._work.watch())
         await self._settle()
 
     def __repr__(self) -> str:

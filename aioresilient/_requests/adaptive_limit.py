@@ -1,9 +1,11 @@
 """How many connections to use: more while that brings more, fewer when it does not.
 
-The limit moves by experiments. Each one measures the throughput, changes the limit, lets that take
+The limit moves by trials. Each one measures the throughput, changes the limit, lets that take
 effect, and measures again. One that does not pay is undone, and the next waits twice as long. If
 not even the first rise pays, or the I/O loop is too busy to try one, fewer connections are
 tried: they cost less CPU, and are kinder to the server.
+
+A refusal says nothing about throughput, so it moves no limit. It sets a cap, which soon lifts.
 """
 
 import math
@@ -17,8 +19,10 @@ _AS_GOOD = 0.9
 _BUSY = 0.5
 _FULL_LOAD = 0.9
 _SHORTEST_WINDOW = 0.06
-_FIRST_REST = 1.0
-_LONGEST_REST = 30.0
+_FIRST_INTERVAL = 1.0
+_LONGEST_INTERVAL = 30.0
+_CAP_HOLDS_FOR = 1.0
+_CAP_DOUBLES_IN = 0.12
 
 
 class Meter(NamedTuple):
@@ -35,9 +39,11 @@ class AdaptiveLimit:
         self.ceiling = ceiling
         self.limit = min(START, ceiling)
         self._untried = True
-        self._rest = _FIRST_REST
+        self._interval = _FIRST_INTERVAL
+        """Between a trial that is over and the next."""
         self._not_before = 0.0
-        self._calm_at = 0.0
+        self._cap = ceiling
+        self._refused_at = -math.inf
         self._window: Meter | None = None
         self._before: tuple[int, float] | None = None
 
@@ -55,8 +61,8 @@ class AdaptiveLimit:
             throughput, load = (meter.moved - began.moved) / span, (meter.busy - began.busy) / span
             self._judge(meter.time, throughput, load, latency)
 
-    def leap(self, now: float, *, latency: float) -> None:
-        """Rise with no experiment, for requests that do little but wait for a prompt server."""
+    def rise_without_trial(self, now: float, *, latency: float) -> None:
+        """For requests that do little but wait for a prompt server."""
         if now >= self._not_before:
             self.limit = min(self.ceiling, self.limit * (4 if self._untried else 2))
             self._untried, self._before, self._window = False, None, None
@@ -87,13 +93,20 @@ class AdaptiveLimit:
 
     def _settle(self, now: float, limit: int) -> None:
         self.limit = limit
-        self._not_before = now + self._rest
-        self._rest = min(2 * self._rest, _LONGEST_REST)
+        self._not_before = now + self._interval
+        self._interval = min(2 * self._interval, _LONGEST_INTERVAL)
 
-    def push_back(self, now: float, in_use: int) -> None:
-        """Halve the limit, once for each burst of refusals."""
-        if now >= self._calm_at:
-            self._settle(now, max(1, min(self.limit, in_use) // 2))
-            self._untried = False
-            self._before = None
-            self._calm_at = now + 0.25
+    def note_refusal(self, now: float, others: int) -> None:
+        """Cap the host at the `others` that are still open to it. Any trial is void."""
+        self._cap = max(1, min(others, self.allowed(now)))
+        self._refused_at = now
+        if self._before is not None:
+            self.limit = self._before[0]
+        self._before = self._window = None
+
+    def allowed(self, now: float) -> int:
+        """The limit, or the cap while that is lower."""
+        doublings = max(0.0, now - self._refused_at - _CAP_HOLDS_FOR) / _CAP_DOUBLES_IN
+        if doublings > self.limit.bit_length():
+            return self.limit
+        return min(self.limit, int(self._cap * 2**doublings))

@@ -1,12 +1,14 @@
 """What is known of one host, and of the requests that are open to it."""
 
 import asyncio
+import math
 from collections import deque
 from dataclasses import dataclass, field
 from time import monotonic, thread_time
 
 from aioresilient._model.scheduler import HostSpeed
 from aioresilient._requests.adaptive_limit import AdaptiveLimit, Meter
+from aioresilient._tasks.caller import Caller, FairQueue
 
 _SAMPLE_SECONDS = 0.2
 """Seconds after which a request's rate says something."""
@@ -30,6 +32,7 @@ class Slot:
 
     host: "Host"
     owner: SlotOwner
+    caller: Caller
     opened_at: float = field(default_factory=monotonic)
     timer: asyncio.Timeout | None = None
     """The limiter lets it expire, to interrupt the wait for the network."""
@@ -57,6 +60,17 @@ class Slot:
             return None
         return self.received / (now - self.answered_at)
 
+    @property
+    def preemptible(self) -> bool:
+        """It can be interrupted, and nothing that it has received would be lost."""
+        unanswered = self.answered_at is None and self.waiting_since is not None
+        resumable = self.replaceable and self.received > 0
+        return self.timer is not None and not self.preempted and (unanswered or resumable)
+
+    def preempt(self) -> None:
+        self.preempted = True
+        self.interrupt()
+
     def interrupt(self) -> None:
         if self.timer is not None and not self.timer.expired():
             self.timer.reschedule(0)
@@ -66,6 +80,7 @@ class Slot:
 class Waiter:
     granted: asyncio.Future[Slot | None]
     owner: SlotOwner
+    caller: Caller
     since: float
     can_fail_over: bool
     """It could go to another host, and so is sent away when this one pauses."""
@@ -76,7 +91,7 @@ class Host:
         self.name = name
         self.adaptive_limit = AdaptiveLimit(ceiling)
         self.slots: set[Slot] = set()
-        self.queue: deque[Waiter] = deque()
+        self.queue: FairQueue[Waiter] = FairQueue(lambda caller: caller.slots)
         self.answered = name == "local"
         self.moved = 0
         self.latency = 0.0
@@ -86,6 +101,8 @@ class Host:
         self.avoid_until = 0.0
         """Until then, files that have another mirror go there."""
         self.last_release = 0.0
+        self.last_served = -math.inf
+        """When a request that it had accepted last ended."""
         self.warned_until = 0.0
         """Until then, failing over from it deserves no further warning."""
         self._avoid_for = 0.0
@@ -118,13 +135,16 @@ class Host:
         length = min(max(shortest, each / 4), longest, each, _LONGEST_RANGE)
         return int(max(length, _SHORTEST_RANGE))
 
+    def has_room(self, now: float) -> bool:
+        return len(self.slots) < self.adaptive_limit.allowed(now) and now >= self.paused_until
+
     def adapt(self, now: float) -> None:
         """Move the limit on connections."""
         adaptive_limit = self.adaptive_limit
         wanted = 0.9 * adaptive_limit.limit <= len(self.slots) <= adaptive_limit.limit
         # A latency that has risen means that requests queue somewhere, and more would only add.
         if wanted and self._wait_share > 0.7 and self.latency < 1.5 * min(self._latencies):
-            adaptive_limit.leap(now, latency=self.latency)
+            adaptive_limit.rise_without_trial(now, latency=self.latency)
         else:
             meter = Meter(now, self.moved, thread_time())
             adaptive_limit.observe(meter, latency=self.latency, wanted=wanted)
@@ -140,6 +160,8 @@ class Host:
 
     def note_end(self, slot: Slot, now: float) -> None:
         self.last_release = now
+        if slot.answered_at:
+            self.last_served = now
         self._self_limited &= bool(self.slots)  # No inspection of an idle host would clear it.
         if slot.answered_at and slot.received:
             share = (slot.answered_at - slot.opened_at) / max(now - slot.opened_at, 1e-6)
@@ -165,5 +187,4 @@ class Host:
             elif slot.replaceable and 0 < rates.get(slot, 0) < trickle:
                 assert slot.answered_at is not None
                 if now - slot.answered_at > 4 * self.latency:  # Past TCP's slow start.
-                    slot.preempted = True
-                    slot.interrupt()
+                    slot.preempt()

@@ -1,7 +1,8 @@
 """The slots that all files of all of a client's callers share.
 
-A transfer queues for one slot at a time and gives it back after each range, so a first-come queue
-takes turns among files. A slot comes with one buffer, which is what bounds the engine's memory.
+A transfer queues for one slot at a time and gives it back after each range, so files take turns.
+A free slot goes to the caller who holds fewest. One who has waited too long takes a slot from
+whoever holds clearly more. A slot comes with one buffer, which is what bounds the engine's memory.
 """
 
 import asyncio
@@ -10,8 +11,10 @@ from collections.abc import Callable
 from time import monotonic
 
 from aioresilient._progress.process import all_transfers
+from aioresilient._requests.descriptors import CONNECTION, descriptors
 from aioresilient._requests.host import Host, Slot, SlotOwner, Waiter
 from aioresilient._retry import clock
+from aioresilient._tasks.caller import current_caller
 
 _TICK = 0.025
 _STARVED_AFTER = 0.25
@@ -36,6 +39,7 @@ class ConnectionLimiter:
         self._in_use = 0
         self._buffers: defaultdict[int, list[memoryview]] = defaultdict(list)
         self._paid_until = 0.0
+        self._preempted_at = 0.0
         self._ticker: asyncio.TimerHandle | None = None
 
     def host(self, name: str) -> Host:
@@ -51,42 +55,47 @@ class ConnectionLimiter:
         self._busy[host] = None
         if self._ticker is None:
             self._ticker = loop.call_later(_TICK, self._tick)
-        if not host.queue and self._has_room(host, now):
-            return self._open(host, owner)
-        waiter = Waiter(loop.create_future(), owner, now, can_fail_over)
-        (host.queue.appendleft if urgent else host.queue.append)(waiter)
+        caller = current_caller.get()
+        if not host.queue and self.spare > 0 and host.has_room(now):
+            return self._open(Slot(host, owner, caller))
+        waiter = Waiter(loop.create_future(), owner, caller, now, can_fail_over)
+        host.queue.add(caller, waiter, first=urgent)
         try:
             return await waiter.granted
         except asyncio.CancelledError:
             if not waiter.granted.cancelled() and (slot := waiter.granted.result()):
                 self.release(slot)
             raise
+        finally:
+            if waiter.granted.cancelled() or waiter.granted.result() is None:
+                host.queue.discard(caller, waiter)
 
-    def _has_room(self, host: Host, now: float) -> bool:
-        room = self._in_use < self.ceiling and len(host.slots) < host.adaptive_limit.limit
-        return room and now >= host.paused_until
-
-    def _open(self, host: Host, owner: SlotOwner) -> Slot:
-        slot = Slot(host, owner)
-        host.slots.add(slot)
-        owner.slots += 1
-        self._in_use += 1
+    def _open(self, slot: Slot) -> Slot:
+        slot.host.slots.add(slot)
+        self._count_slot(slot, 1)
         return slot
 
     def release(self, slot: Slot) -> None:
         now = monotonic()
         slot.host.slots.remove(slot)
         slot.host.note_end(slot, now)
-        slot.owner.slots -= 1
-        self._in_use -= 1
+        self._count_slot(slot, -1)
         self._dispatch(now)
 
+    def _count_slot(self, slot: Slot, step: int) -> None:
+        slot.owner.slots += step
+        slot.caller.slots += step
+        self._in_use += step
+        descriptors.in_use[CONNECTION] += step
+
     def _dispatch(self, now: float) -> None:
-        while ready := [host for host in self._busy if host.queue and self._has_room(host, now)]:
-            host = min(ready, key=lambda host: host.queue[0].since)
-            waiter = host.queue.popleft()
+        while ready := [host for host in self._busy if host.queue and host.has_room(now)]:
+            if self.spare <= 0:
+                return
+            host = ready[0] if len(ready) == 1 else min(ready, key=_claim_to_a_slot)
+            waiter = host.queue.pop()
             if not waiter.granted.done():
-                waiter.granted.set_result(self._open(host, waiter.owner))
+                waiter.granted.set_result(self._open(Slot(host, waiter.owner, waiter.caller)))
 
     def note_failure(self, host: Host, pause: float = 0.0) -> None:
         """Keep away from the host for `pause` seconds, and send on those who can fail over."""
@@ -105,7 +114,9 @@ class ConnectionLimiter:
 
     @property
     def spare(self) -> int:
-        return self.ceiling - self._in_use
+        """How many more slots there are. One is always allowed, however few descriptors remain."""
+        unused = descriptors.share(CONNECTION) - descriptors.in_use[CONNECTION]
+        return min(self.ceiling - self._in_use, max(unused, 0 if self._in_use else 1))
 
     def take_buffer(self, wanted: int) -> memoryview:
         large = self._in_use <= _FEW and wanted >= _LARGE_BUFFER and self.max_rate is None
@@ -134,15 +145,13 @@ class ConnectionLimiter:
     def _tick(self) -> None:
         now = monotonic()
         for host in list(self._busy):
-            while host.queue and host.queue[0].granted.done():
-                host.queue.popleft()
             if not host.slots and not host.queue:
                 del self._busy[host]
                 continue
             host.inspect(now)
             host.adapt(now)
-            if host.queue and now - host.last_release > _STARVED_AFTER:
-                self._preempt_for_starved(host, now)
+        if now - self._preempted_at > _STARVED_AFTER / 4:
+            self._preempt_for_starved(now)
         self._dispatch(now)
         for callback in list(self.on_tick):
             callback()
@@ -152,18 +161,38 @@ class ConnectionLimiter:
             self._ticker = None
             self._buffers.clear()
 
-    def _preempt_for_starved(self, host: Host, now: float) -> None:
-        """Keep a file that has no slot from waiting behind slow ranges of another."""
-        starved = (w for w in host.queue if not w.owner.slots and now - w.since > _STARVED_AFTER)
-        waiter = next(starved, None)
-        if waiter is None or now < host.paused_until:
-            return
-        holders = [host] if len(host.slots) >= host.adaptive_limit.limit else list(self._busy)
-        moving = [s for held in holders for s in held.slots if s.replaceable and s.received]
-        victim = max(moving, key=lambda slot: slot.owner.slots, default=None)
-        # Two files that could only swap a single slot back and forth do so less often.
-        if victim and (victim.owner.slots > 1 or now - waiter.since > 8 * _STARVED_AFTER):
-            victim.preempted = True
-            host.last_release = now
-            host.queue.remove(waiter)
-            host.queue.appendleft(waiter)
+    def _preempt_for_starved(self, now: float) -> None:
+        """Keep a request from waiting behind others that are slow, silent or stuck on a disk."""
+        self._preempted_at = now
+        hosts = (host for host in self._busy if host.queue and now >= host.paused_until)
+        for host in sorted(hosts, key=_claim_to_a_slot):
+            waiter = host.queue.peek()
+            if now - max(waiter.since, host.last_release) < _STARVED_AFTER:
+                continue
+            holders = list(self._busy) if host.has_room(now) else [host]
+            slots = (slot for holder in holders for slot in holder.slots if slot.preemptible)
+            yielding = [slot for slot in slots if _must_yield(slot, waiter, host, now)]
+            if yielding:
+                max(yielding, key=lambda s: (s.caller.slots, s.owner.slots, -s.received)).preempt()
+                return
+
+
+def _claim_to_a_slot(host: Host) -> tuple[int, int, float]:
+    """The lowest goes first."""
+    waiter = host.queue.peek()
+    return waiter.caller.slots, len(host.slots), waiter.since
+
+
+def _must_yield(slot: Slot, waiter: Waiter, host: Host, now: float) -> bool:
+    """Whether the slot's caller, host or file holds so many more that a swap makes things even."""
+    if slot.caller is waiter.caller:
+        return bool(slot.received) and slot.owner.slots > 1 and not waiter.owner.slots
+    if slot.caller.slots > waiter.caller.slots + 1:
+        return True
+    if waiter.caller.slots:
+        return False
+    if len(slot.host.slots) > len(host.slots) + 1:
+        return True
+    # Two callers that could only swap a single slot back and forth do so less often.
+    may_swap = bool(slot.received) or slot.host is not host
+    return may_swap and now - max(waiter.since, slot.opened_at) > 8 * _STARVED_AFTER

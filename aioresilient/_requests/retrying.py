@@ -164,7 +164,7 @@ class RequestRetry(ProgressProbe):
         self._counters.retries += 1
         if isinstance(error, TransientError) and error.pushback:
             host.answered = True
-            host.adaptive_limit.push_back(now, len(host.slots))
+            host.adaptive_limit.note_refusal(now, others=len(host.slots) - 1)
         pause = _asked(error) if _asked(error) <= LONGEST_ASKED_WAIT else 0.0
         if pause and host.paused_until <= now:
             logger.warning("%s asks for a pause of %.0f s", host.name, pause)

@@ -1,4 +1,4 @@
-"""Many tasks' small blocking calls, made in one trip to a thread."""
+"""Many tasks' small blocking calls, made together in one call of a thread."""
 
 import asyncio
 import contextlib
@@ -7,20 +7,20 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
-from aioresilient._tasks.threads import ThreadPool, outwait, shielded
+from aioresilient._tasks.threads import ThreadPool, shielded, wait_unless_stuck
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_BATCH = 64
-_SLOW_TRIP = 0.1
+_MOST_ITEMS = 64
+_SLOW_BATCH = 0.1
 
 
 class Batcher(Generic[Item, Result]):
-    """Items gather while a trip is under way, and leave together on the next.
+    """Items gather while a batch is running, and together make the next.
 
-    One trip at a time is fastest while trips are quick, since threads only fight over the GIL. A
-    slow trip means a slow disk, which does more when asked for more, so the next does not wait.
+    One batch at a time is fastest while they are quick, since threads only fight over the GIL. A
+    slow batch means a slow disk, which does more when asked for more, so the next does not wait.
     """
 
     def __init__(
@@ -30,46 +30,46 @@ class Batcher(Generic[Item, Result]):
         self._function = function
         self._waiting: dict[asyncio.Future[Result], None] = {}
         self._unclaimed: dict[asyncio.Future[Result], tuple[Item]] = {}
-        """An item belongs to whoever pops it first: its trip's thread, or its cancelled caller."""
-        self._trips = 0
-        self._departure: asyncio.Handle | None = None
+        """An item belongs to whoever pops it first: its batch's thread, or its cancelled caller."""
+        self._running = 0
+        self._timer: asyncio.Handle | None = None
 
     async def run(self, item: Item) -> Result:
         """As in `ThreadPool.run`, a cancel takes effect once the thread is done with the item."""
         outcome: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
         self._waiting[outcome] = None
         self._unclaimed[outcome] = (item,)
-        self._plan_departure()
+        self._schedule()
         try:
             return await shielded(outcome)
         except asyncio.CancelledError:
             self._waiting.pop(outcome, None)
             if not self._unclaimed.pop(outcome, None):
                 with contextlib.suppress(asyncio.CancelledError):
-                    await outwait(outcome)
+                    await wait_unless_stuck(outcome)
             raise
 
-    def _plan_departure(self) -> None:
-        if self._waiting and self._departure is None:
-            delay = _SLOW_TRIP if self._trips else 0
-            self._departure = asyncio.get_running_loop().call_later(delay, self._depart)
+    def _schedule(self) -> None:
+        if self._waiting and self._timer is None:
+            delay = _SLOW_BATCH if self._running else 0
+            self._timer = asyncio.get_running_loop().call_later(delay, self._submit)
 
-    def _depart(self) -> None:
-        self._departure = None
-        outcomes = list(itertools.islice(self._waiting, _BATCH))
+    def _submit(self) -> None:
+        self._timer = None
+        outcomes = list(itertools.islice(self._waiting, _MOST_ITEMS))
         if not outcomes:
             return
         for outcome in outcomes:
             del self._waiting[outcome]
         try:
-            trip = self._workers.start(self._travel, outcomes).future
+            batch = self._workers.start(self._run_batch, outcomes).future
         except RuntimeError as error:  # No thread could be started.
             self._claim(outcomes)
             _deliver(outcomes, [error] * len(outcomes))
         else:
-            trip.add_done_callback(functools.partial(self._arrive, outcomes))
-            self._trips += 1
-        self._plan_departure()
+            batch.add_done_callback(functools.partial(self._on_done, outcomes))
+            self._running += 1
+        self._schedule()
 
     def _claim(self, outcomes: list[asyncio.Future[Result]]) -> list[Item]:
         """Take the items that are still wanted, and leave only theirs in `outcomes`."""
@@ -77,21 +77,21 @@ class Batcher(Generic[Item, Result]):
         outcomes[:] = claimed
         return list(claimed.values())
 
-    def _travel(self, outcomes: list[asyncio.Future[Result]]) -> Sequence[Result | Exception]:
+    def _run_batch(self, outcomes: list[asyncio.Future[Result]]) -> Sequence[Result | Exception]:
         items = self._claim(outcomes)
         return self._function(items) if items else ()
 
-    def _arrive(
+    def _on_done(
         self,
         outcomes: list[asyncio.Future[Result]],
-        trip: asyncio.Future[Sequence[Result | Exception]],
+        batch: asyncio.Future[Sequence[Result | Exception]],
     ) -> None:
-        self._trips -= 1
-        failure = trip.exception()
-        _deliver(outcomes, trip.result() if failure is None else [failure] * len(outcomes))
-        if self._departure is not None:
-            self._departure.cancel()
-        self._depart()
+        self._running -= 1
+        failure = batch.exception()
+        _deliver(outcomes, batch.result() if failure is None else [failure] * len(outcomes))
+        if self._timer is not None:
+            self._timer.cancel()
+        self._submit()
 
 
 def _deliver(

@@ -12,7 +12,7 @@ from types import TracebackType
 from typing import Any, Generic, NoReturn, ParamSpec, Self, TypeVar
 
 from aioresilient._retry.checks import check_count, name_of
-from aioresilient._tasks.threads import outwait
+from aioresilient._tasks.threads import wait_through_cancels
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -157,7 +157,7 @@ class Group:
         while self._tasks:
             self._idle = idle = asyncio.get_running_loop().create_future()
             try:
-                await (idle if cancel is None else outwait(idle, limit=None))
+                await (idle if cancel is None else wait_through_cancels(idle))
             except asyncio.CancelledError as error:
                 cancel = error
                 self.cancel()

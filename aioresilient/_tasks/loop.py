@@ -13,7 +13,8 @@ import threading
 from collections.abc import Awaitable, Callable
 from typing import Any, Generic, TypeVar
 
-from aioresilient._tasks.threads import outwait
+from aioresilient._tasks.caller import Caller, current_caller
+from aioresilient._tasks.threads import wait_through_cancels
 
 T = TypeVar("T")
 
@@ -91,6 +92,7 @@ class LoopTask(Generic[T]):
 
     def _begin(self, factory: Callable[[], Awaitable[T]]) -> None:
         async def run() -> T:
+            current_caller.set(Caller())
             return await factory()
 
         self._task = self._loop.create_task(run())
@@ -123,7 +125,10 @@ class LoopTask(Generic[T]):
     def watch(self) -> asyncio.Future[None]:
         """A future on the caller's loop that is done when the work has ended."""
         self._check_process()
-        return asyncio.wrap_future(self.ended)
+        ended = asyncio.wrap_future(self.ended)
+        if threading.current_thread() is threading.main_thread():
+            _wake_until(ended)
+        return ended
 
     def block(self, timeout: float | None = None) -> bool:
         """Wait in this thread, and say whether the work has ended."""
@@ -147,7 +152,7 @@ class LoopTask(Generic[T]):
             raise
         except BaseException:
             self.cancel()
-            await outwait(self.watch(), limit=None)
+            await wait_through_cancels(self.watch())
             raise
         return self.result()
 
@@ -164,6 +169,12 @@ class LoopTask(Generic[T]):
             self.block()
             raise
         return self.result()
+
+
+def _wake_until(future: asyncio.Future[None]) -> None:
+    """ipykernel's handler of an interrupt does not wake the loop that is to act on it."""
+    if not future.done():
+        future.get_loop().call_later(_SIGNAL_POLL, _wake_until, future)
 
 
 async def run_on_engine(factory: Callable[[], Awaitable[T]]) -> T:

@@ -163,7 +163,7 @@ async def test_a_cancel_leaves_a_stuck_sync_behind_which_then_publishes_nothing(
     target = make_target("file", hub, tmp_path, FILES)
     stuck, freed = threading.Event(), threading.Event()
     monkeypatch.setattr(os, "fsync", lambda descriptor: (stuck.set(), freed.wait(60)))
-    monkeypatch.setattr(threads.outwait, "__defaults__", (0.3,))
+    monkeypatch.setattr(threads, "STUCK_AFTER", 0.3)
     call = asyncio.create_task(target.call(aioresilient))
     await async_wait_until(stuck.is_set)
     call.cancel()

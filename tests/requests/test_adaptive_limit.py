@@ -59,16 +59,25 @@ def test_a_link_that_improves_is_noticed():
     assert simulate(growth, lambda limit: limit * 1e7, 35, start=10)[-1] == 128
 
 
-def test_a_burst_of_refusals_halves_the_limit_once_and_holds_it():
+def test_a_burst_of_refusals_caps_a_host_at_what_it_still_serves():
     growth = AdaptiveLimit(128)
-    for moment in (0.0, 0.01, 0.02):
-        growth.push_back(moment, in_use=START)
-    growth.leap(0.5, latency=0.03)
-    assert set(simulate(growth, lambda limit: limit * 20e6, 0.9)) == {START // 2}
+    for others in range(START - 1, 1, -1):
+        growth.note_refusal(0.0, others)
+    growth.rise_without_trial(0.5, latency=0.03)
+    assert growth.allowed(0.9) == 2
+
+
+@pytest.mark.parametrize("outage", [0.1, 3, 600])
+def test_two_seconds_after_the_last_refusal_nothing_is_left_of_an_outage(outage):
+    growth = AdaptiveLimit(128)
+    simulate(growth, lambda limit: limit * 20e6, 1)
+    for tick in range(int(outage / TICK)):
+        growth.note_refusal(1 + tick * TICK, others=0)
+    assert [growth.allowed(1 + outage + later) for later in (0.5, 2, 1e6)] == [1, 128, 128]
 
 
 @pytest.mark.parametrize("ceiling", [1, 3, 20])
 def test_the_ceiling_holds(ceiling):
     growth = AdaptiveLimit(ceiling)
-    growth.leap(0, latency=0.03)
+    growth.rise_without_trial(0, latency=0.03)
     assert max(simulate(growth, lambda limit: limit * 20e6, 10)) == ceiling

@@ -190,7 +190,7 @@ async def test_a_stuck_read_keeps_its_descriptor_until_it_returns(file, monkeypa
         pass
 
     monkeypatch.setattr(os, "preadv", stuck)
-    monkeypatch.setattr(threads, "outwait", give_up_at_once)
+    monkeypatch.setattr(threads, "wait_unless_stuck", give_up_at_once)
     workers = ThreadPool("one", 1)
     task = asyncio.create_task(drain(await LocalReader(str(file), workers).open(None)))
     await asyncio.to_thread(entered.wait, 60)

@@ -12,6 +12,7 @@ import pytest
 
 from aioresilient._tasks import threads
 from aioresilient._tasks.batch import Batcher
+from aioresilient._tasks.loop import run_on_engine
 from aioresilient._tasks.threads import ThreadPool, stop_if_cancelled
 from tests.support.processes import run_python
 from tests.support.waiting import async_wait_until, wait_until
@@ -46,7 +47,7 @@ def run(request):
 
 @pytest.fixture
 def _soon_stuck(monkeypatch):
-    monkeypatch.setattr(threads.outwait, "__defaults__", (0.02,))
+    monkeypatch.setattr(threads, "STUCK_AFTER", 0.02)
 
 
 async def turns(count=20):
@@ -124,6 +125,34 @@ async def test_a_stuck_call_is_left_behind_and_its_result_undone_later():
     assert await async_wait_until(lambda: undone) == ["descriptor"]
 
 
+async def test_a_caller_whose_calls_are_stuck_holds_up_no_other_and_takes_no_more_threads():
+    workers, gates = ThreadPool("test", 2), [Gate() for _ in range(6)]
+    stuck = asyncio.ensure_future(run_on_engine(lambda: asyncio.gather(*map(workers.run, gates))))
+    await async_wait_until(gates[1].entered.is_set)
+    assert await asyncio.wait_for(run_on_engine(lambda: workers.run(int)), 30) == 0
+    assert sum(gate.entered.is_set() for gate in gates) == 2
+    for gate in gates:
+        gate.open.set()
+    await stuck
+
+
+async def test_a_callers_stuck_clean_ups_are_waited_for_once_between_them(monkeypatch):
+    workers, gate, limits = ThreadPool("test", 1), Gate(), []
+    wait = threads.wait_through_cancels
+    monkeypatch.setattr(threads, "STUCK_AFTER", 0.5)
+    monkeypatch.setattr(
+        threads, "wait_through_cancels", lambda f, limit: limits.append(limit) or wait(f, limit)
+    )
+
+    async def clean_up():
+        for _ in range(3):
+            await workers.finish(gate)
+
+    await run_on_engine(clean_up)
+    gate.open.set()
+    assert limits == pytest.approx([0.5, 0.1, 0.1])
+
+
 async def test_the_error_of_a_cancelled_call_is_not_logged(run, caplog):
     gate = Gate(lambda: 1 / 0)
     task = await gate.occupied(run)
@@ -192,17 +221,17 @@ async def test_a_thread_that_cannot_start_is_an_error_not_a_hang(run, monkeypatc
     assert await run(int) == 0
 
 
-async def test_items_share_trips_but_not_failures():
-    trips, error = [], KeyError()
+async def test_items_share_batches_but_not_failures():
+    batches, error = [], KeyError()
 
-    def trip(items):
-        trips.append(len(items))
+    def batch(items):
+        batches.append(len(items))
         return [error if item == 7 else item for item in items]
 
-    batcher = Batcher(ThreadPool("test", 1), trip)
+    batcher = Batcher(ThreadPool("test", 1), batch)
     outcomes = await asyncio.gather(*map(batcher.run, range(100)), return_exceptions=True)
     assert outcomes == [*range(7), error, *range(8, 100)]
-    assert len(trips) < 10
+    assert len(batches) < 10
 
 
 def test_workers_serve_a_forked_child_and_a_stuck_one_does_not_hang_the_exit():
