@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from aioresilient._api.call import Call, Reporter
 from aioresilient._api.ignored import warn_of_ignored_options
 from aioresilient._api.options import Listener
-from aioresilient._engine.engine import Engine
 from aioresilient._model.request import Request
 from aioresilient._model.settings import Settings
 from aioresilient._progress.process import all_transfers
 from aioresilient._progress.tracker import ProgressTracker
 from aioresilient._tasks.loop import LoopTask
+from aioresilient._workers.supervisor import Supervisor
 
 if TYPE_CHECKING:
     from aioresilient._model.resolved import Resolved
@@ -27,7 +27,7 @@ class _ProcessState:
     """One process's part of a runner."""
 
     def __init__(self, settings: Settings) -> None:
-        self.engine = Engine(settings)
+        self.supervisor = Supervisor(settings)
         self.running: set[LoopTask[Any]] = set()
 
     async def close(self) -> None:
@@ -36,7 +36,7 @@ class _ProcessState:
             work.cancel()
         if unfinished:
             await asyncio.wait([work.watch() for work in unfinished])
-        await self.engine.aclose()
+        await self.supervisor.aclose()
 
 
 class EngineRunner:
@@ -54,11 +54,11 @@ class EngineRunner:
         return self._start(_download, request, progress, "get")
 
     def resolve(self, request: Request, progress: Listener = None) -> "Call[list[Resolved]]":
-        return self._start(Engine.resolve, request, progress, "lock")
+        return self._start(_resolve, request, progress, "lock")
 
     def _start(
         self,
-        method: Callable[[Engine, Request, ProgressTracker], Awaitable[T]],
+        method: Callable[[Supervisor, Request, ProgressTracker], Awaitable[T]],
         request: Request,
         progress: Listener,
         command: str,
@@ -73,7 +73,7 @@ class EngineRunner:
         async def run() -> T:
             if self._closed:  # Meanwhile, so that the closing may have missed this call.
                 raise asyncio.CancelledError
-            return await method(state.engine, request, tracker)
+            return await method(state.supervisor, request, tracker)
 
         work = LoopTask(run)
         state.running.add(work)
@@ -93,9 +93,17 @@ class EngineRunner:
         return _start_closing(self._states)
 
 
-async def _download(engine: Engine, request: Request, tracker: ProgressTracker) -> list[Path]:
+async def _download(
+    supervisor: Supervisor, request: Request, tracker: ProgressTracker
+) -> list[Path]:
     with all_transfers.report(tracker):
-        return await engine.download(request, tracker)
+        return await supervisor.download(request, tracker)
+
+
+async def _resolve(
+    supervisor: Supervisor, request: Request, tracker: ProgressTracker
+) -> "list[Resolved]":
+    return await supervisor.engine.resolve(request, tracker)
 
 
 def _start_closing(states: dict[int, _ProcessState]) -> LoopTask[None] | None:

@@ -59,7 +59,7 @@ def get(
 
 
 def _download(invocation: "Invocation", output: Output) -> None:
-    paths = invocation.run(invocation.engine.download, summary=True)
+    paths = invocation.run(invocation.supervisor.download, summary=True)
     for path in paths:
         named = path / (invocation.file or "")
         output.path(named if named.is_file() else path)

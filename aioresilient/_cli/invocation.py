@@ -21,6 +21,7 @@ from aioresilient._model.request import Request, SourceLike
 from aioresilient._model.select import select
 from aioresilient._progress.tracker import ProgressTracker
 from aioresilient._sources.hub_env import endpoint
+from aioresilient._workers.supervisor import Supervisor
 
 T = TypeVar("T")
 
@@ -37,12 +38,16 @@ _SOURCE_OR_FILE = re.compile(r"[\w.-]+/[\w.-]+(?:/[^*?]*[^*?/])?")
 
 @dataclass(frozen=True, slots=True)
 class Invocation:
-    engine: Engine
+    supervisor: Supervisor
     request: Request
     output: Output
     file: str | None = None
     """The one file that was named after a repository, if that is all that was asked for."""
     started: float = field(default_factory=time.monotonic)
+
+    @property
+    def engine(self) -> Engine:
+        return self.supervisor.engine
 
     def run(
         self, step: Callable[[Request, ProgressTracker], Awaitable[T]], *, summary: bool = False
@@ -92,7 +97,7 @@ def _for_first_argument(options: Options, output: Output) -> Invocation:
     )
     if options.checksums == STANDARD_INPUT and not options.manifests:
         request.piped[STANDARD_INPUT] = read_document("--checksums", STANDARD_INPUT)
-    return Invocation(Engine(settings), request, output)
+    return Invocation(Supervisor(settings, own_process=True), request, output)
 
 
 def _with_other_arguments(invocation: Invocation, options: Options) -> Invocation:

@@ -65,7 +65,7 @@ def verify(output: Output, /, *, repair: bool, **parsed: Any) -> None:
             + (", and --delete to remove what is stale" if stale and not options.delete else "")
         )
     if stale and options.delete:
-        invocation.with_request(distrust=bool(bad.files)).run(invocation.engine.download)
+        invocation.with_request(distrust=bool(bad.files)).run(invocation.supervisor.download)
     elif bad.files:
         _repair(invocation.with_request(delete=False), inventories)
     if stale and not options.delete:
@@ -92,4 +92,4 @@ def _repair(invocation: "Invocation", inventories: list["Inventory"]) -> None:
     ):  # Do not hash the good files a second time.
         bad = tuple(entry.path for entry in (*inventories[0].missing, *inventories[0].wrong))
         invocation = invocation.with_request(include=bad, exclude=(), weights=None)
-    invocation.run(invocation.engine.download)
+    invocation.run(invocation.supervisor.download)

@@ -34,6 +34,7 @@ class Engine:
         connections = max(1, min(settings.connections, descriptors // 4))
         limiter = ConnectionLimiter(connections, settings.max_rate)
         self.settings = settings
+        self._most_connections = connections
         self._clients = Clients(settings, max_idle=connections, spare=lambda: limiter.spare)
         requests = RequestLimits(
             limiter,
@@ -59,6 +60,10 @@ class Engine:
         async with self.operation(request, tracker) as operation:
             return await operation.inventory()
 
+    def limit_connections(self, most: int) -> None:
+        """For an engine that shares the client's connections with those of other processes."""
+        self._shared.requests.limiter.ceiling = min(most, self._most_connections)
+
     async def aclose(self) -> None:
         await self._clients.aclose()
 
@@ -80,9 +85,7 @@ class Engine:
         except TimeoutError:
             if not deadline.expired():
                 raise
-            raise TimeoutError(
-                f"the timeout of {request.timeout:g} s has passed; run again, which resumes"
-            ) from None
+            raise request.timed_out() from None
         finally:
             self._calls -= 1
             if not self._calls and not keep_idle:

@@ -130,3 +130,10 @@ class ManifestTransfer:
                 f"{names} of {self._destination.name} {'is' if len(lacking) == 1 else 'are'} "
                 "not cached; unset HF_HUB_OFFLINE and run again"
             )
+
+
+class PartialTransfer(ManifestTransfer):
+    """Some of a source's files. Another process makes the destination whole."""
+
+    async def finish(self) -> Path:
+        return Path()

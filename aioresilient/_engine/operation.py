@@ -6,14 +6,14 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from aioresilient._engine.inventory import completed
-from aioresilient._engine.manifest import ManifestTransfer, SharedLimits
+from aioresilient._engine.manifest import ManifestTransfer, PartialTransfer, SharedLimits
 from aioresilient._engine.peers import Peers
 from aioresilient._engine.ranges.memory import RangeReader
 from aioresilient._engine.sinks.disk import DiskDestination
 from aioresilient._engine.sinks.disk_claim import Batches
 from aioresilient._engine.transfer import SOURCES_AT_ONCE, transfer
 from aioresilient._model.entry import Entry
-from aioresilient._model.events import FileFinished, FilesListed
+from aioresilient._model.events import FileFinished, FilesListed, SourcesResolved
 from aioresilient._model.failures import FilesVanishedError, RestartError, StaleListingError
 from aioresilient._model.manifest import Manifest
 from aioresilient._model.request import Request, SourceLike
@@ -34,6 +34,10 @@ from aioresilient._tasks.group import map_bounded
 from aioresilient.errors import IntegrityError, ManifestError
 
 _RESTARTS_THE_CALL = (StaleListingError, FilesVanishedError)
+
+
+async def _as_given(source: Resolved) -> Resolved:
+    return source
 
 
 class Operation:
@@ -121,11 +125,15 @@ class Operation:
         )
 
     async def _attempt(self) -> list[Path]:
-        sources = self.request.sources
+        sources, given = self.request.sources, self.request.resolved
         if isinstance(self._failure, StaleListingError):
             logger.warning("Listing the source again: %s", self._failure)
+            given = None
         try:
-            paths = await transfer(sources, self._resolve, self._open_destinations)
+            if given is None:
+                paths = await transfer(sources, self._resolve, self._open_destinations)
+            else:
+                paths = await transfer(given, _as_given, self._open_destinations)
             if len(self._destinations) > 1:  # The first may have finished long ago.
                 await map_bounded(
                     DiskDestination.confirm, self._destinations, limit=SOURCES_AT_ONCE
@@ -141,12 +149,14 @@ class Operation:
             raise
 
     async def _open_destinations(self, resolved: list[Resolved]) -> list[ManifestTransfer]:
+        self.tracker.emit(SourcesResolved(tuple(resolved)))
         destinations = list(map(self.destination, await self._place_all(resolved)))
         self._destinations = destinations
         if self.request.fresh and not self._resuming:
             await map_bounded(DiskDestination.start_afresh, destinations, limit=SOURCES_AT_ONCE)
         parts = self.sources, self.shared, self.tracker, self._peers
-        return [ManifestTransfer(destination, *parts) for destination in destinations]
+        kind = PartialTransfer if self.request.partial else ManifestTransfer
+        return [kind(destination, *parts) for destination in destinations]
 
     async def _place_all(self, resolved: list[Resolved]) -> list[Placement]:
         if self.request.side_by_side:

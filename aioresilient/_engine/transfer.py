@@ -7,20 +7,22 @@ bounded task groups, into preallocated files by `os.pwrite` in threads.
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
 from pathlib import Path
+from typing import TypeVar
 
 from aioresilient._engine.file import FileTransfer
 from aioresilient._engine.manifest import ManifestTransfer
 from aioresilient._engine.sinks.base import LocalCopy
-from aioresilient._model.request import SourceLike
 from aioresilient._model.resolved import Resolved
 from aioresilient._tasks.group import map_bounded
+
+T = TypeVar("T")
 
 SOURCES_AT_ONCE = 1024
 
 
 async def transfer(
-    sources: Sequence[SourceLike],
-    resolve: Callable[[SourceLike], Awaitable[Resolved]],
+    sources: Sequence[T],
+    resolve: Callable[[T], Awaitable[Resolved]],
     open_destinations: Callable[[list[Resolved]], Awaitable[list[ManifestTransfer]]],
 ) -> list[Path]:
     """Move all files of `sources` to their destinations, and return the path of each source."""

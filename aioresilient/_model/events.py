@@ -6,6 +6,14 @@ Bytes arrive too often for an event each, so listeners sample them, as `Progress
 from dataclasses import dataclass
 
 from aioresilient._model.entry import Entry
+from aioresilient._model.resolved import Resolved
+
+
+@dataclass(frozen=True, slots=True)
+class SourcesResolved:
+    """With these, another process can go on with the call, and need not list anything."""
+
+    sources: tuple[Resolved, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,4 +38,4 @@ class FilesPublished:
     paths: tuple[str, ...]
 
 
-Event = FilesListed | FileFinished | FilesPublished
+Event = SourcesResolved | FilesListed | FileFinished | FilesPublished

@@ -10,6 +10,7 @@ class says how much is repeated:
         DestinationError      one file, or one step on the disk
         StaleListingError     the whole call, from its listing
         FilesVanishedError    the whole call
+        WorkerDiedError       the whole call, in a new process
 """
 
 from aioresilient.errors import IntegrityError, NotFoundError, TransferError
@@ -89,3 +90,9 @@ class FilesVanishedError(RestartError):
 
 class MissingRevisionError(NotFoundError):
     """The one refusal for which no cached copy stands in. Callers get a plain `NotFoundError`."""
+
+
+class WorkerDiedError(RestartError):
+    """The worker process that ran the call was killed, or has frozen."""
+
+    most_attempts = 5

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from aioresilient._model.manifest import Manifest
 from aioresilient._model.paths import url_refusal
+from aioresilient._model.resolved import Resolved
 from aioresilient.errors import DiskError, ManifestError
 
 StrPath = str | os.PathLike[str]
@@ -53,8 +54,17 @@ class Request:
     """Hash the files that are there already, instead of trusting names and records."""
     lock_beside: bool = False
     """Lock `<file>.lock`, as other programs that fill the same folder do, and never delete it."""
+    resolved: tuple[Resolved, ...] | None = field(default=None, repr=False)
+    """The sources, if another process has resolved them."""
+    partial: bool = False
+    """`resolved` is only a part of the call, so another process makes the destination whole."""
     cwd: str = field(default_factory=_current_folder)
     """What relative paths start from, even if the caller changes folder meanwhile."""
+
+    def timed_out(self) -> TimeoutError:
+        return TimeoutError(
+            f"the timeout of {self.timeout:g} s has passed; run again, which resumes"
+        )
 
     def absolute(self, path: StrPath) -> str:
         if refusal := url_refusal(os.fspath(path)):

@@ -6,7 +6,7 @@ import time
 class Counters:
     """Callers that share a transfer read the same ones."""
 
-    __slots__ = ("_until", "_why", "done", "moved", "retries", "size")
+    __slots__ = ("_until", "_why", "done", "moved", "resumable", "retries", "size")
 
     def __init__(self, size: int | None = None) -> None:
         self.size = size
@@ -15,11 +15,16 @@ class Counters:
         self.moved = 0
         """Bytes that were transferred, those that came twice included."""
         self.retries = 0
+        self.resumable = True
+        """False while a cancel would lose what has arrived."""
         self._why: str | None = None
         self._until = 0.0
 
     def wait(self, why: str, seconds: float) -> None:
         self._why, self._until = why, time.monotonic() + seconds
+
+    def wait_as(self, other: "Counters") -> None:
+        self._why, self._until = other._why, other._until
 
     @property
     def waiting(self) -> str | None:

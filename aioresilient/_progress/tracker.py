@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from aioresilient._model.entry import Entry
-from aioresilient._model.events import Event, FileFinished, FilesListed
+from aioresilient._model.events import Event, FileFinished, FilesListed, FilesPublished
 from aioresilient._progress.counters import Counters
 from aioresilient._progress.snapshot import FileProgress, Progress
 
@@ -39,7 +39,7 @@ class ProgressTracker:
                 self._count(event.entry, event.size)
             elif isinstance(event, FilesListed):
                 self._expect(event.entries)
-            else:
+            elif isinstance(event, FilesPublished):
                 self.published += event.paths
         for listener in self.listeners:
             listener(event)
@@ -76,6 +76,15 @@ class ProgressTracker:
     def moved(self) -> int:
         """The bytes that were transferred for the files that have ended."""
         return self._moved
+
+    def bytes_in_flight(self) -> int:
+        """What is left of the files that are on their way and not waiting. On the I/O loop."""
+        running = (counters for _, counters in self._active.values() if not counters.waiting)
+        return sum(counters.size - counters.done for counters in running if counters.size)
+
+    def is_resumable(self) -> bool:
+        """Whether a cancel would lose next to nothing. On the I/O loop."""
+        return all(counters.resumable for _, counters in self._active.values())
 
     def snapshot(self) -> Progress:
         with self._state:

@@ -4,7 +4,7 @@ import asyncio
 import math
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from aioresilient._retry import between
 from aioresilient._retry.classify import server_wait
@@ -65,6 +65,16 @@ class ProgressProbe:
         """Called when the policy has allowed another attempt, before the wait."""
 
 
+class Delegate(Protocol):
+    async def __call__(
+        self, policy: Retry, attempt: Callable[[], Awaitable[T]], probe: ProgressProbe
+    ) -> T | None: ...
+
+
+delegate: Delegate | None = None
+"""Set in a worker process, which hands each such call to the policy in its parent."""
+
+
 async def call_while_progressing(
     policy: Retry, attempt: Callable[[], Awaitable[T]], probe: ProgressProbe
 ) -> T | None:
@@ -74,6 +84,8 @@ async def call_while_progressing(
     and an outer policy's deadline does not apply. Time in the queue of the policy's limit is no
     lack of progress.
     """
+    if delegate is not None:
+        return await delegate(policy, attempt, probe)
     run = _ProgressingRun(policy, attempt, probe)
     while await probe.ready():
         if policy.limit is not None:

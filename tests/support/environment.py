@@ -47,6 +47,8 @@ def isolated_settings(home):
     dead = dead_url()
     return {
         "HF_HOME": f"{home}/huggingface",
+        # The servers' threads could pass for a busy program. tests/workers takes this out.
+        "AIORESILIENT_WORKERS": "0",
         "HF_ENDPOINT": dead,
         "HF_HUB_DISABLE_XET": "1",
         "HF_HUB_DISABLE_TELEMETRY": "1",

@@ -22,7 +22,6 @@ from aioresilient._model.failures import SizeMismatchError
 from aioresilient._model.scheduler import Lease
 from aioresilient._requests.host import Slot, SlotOwner
 from aioresilient._requests.retrying import RequestLimits, RequestRetry
-from aioresilient._retry import RetryEvent
 from aioresilient._tasks.group import Group
 from aioresilient._tasks.notifier import Notifier
 from aioresilient.errors import AccessDeniedError, NotFoundError, TransferError, UnavailableError
@@ -199,8 +198,8 @@ class RetriedRange(RequestRetry):
                 await downloader.changed.wait(timeout=0.1)
         return False
 
-    def retrying(self, event: RetryEvent) -> None:
-        super().retrying(event)
+    def _note_failure(self, error: Exception) -> None:
+        super()._note_failure(error)
         mirror, file = self._mirror, self._file
         mirror.failed_range = mirror.failed_range or self
         if self._owner.slots:  # The file does not depend on it, so it earns no longer timeout.

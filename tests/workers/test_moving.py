@@ -1,0 +1,169 @@
+"""When a call moves to worker processes, and when it does not."""
+
+import contextlib
+import os
+import sys
+import threading
+
+import httpx2
+import pytest
+
+from aioresilient import Client
+from aioresilient._store.journal import parse_journal
+from aioresilient._workers import machine, shards, supervisor
+from tests.support.data import MiB, blob, read_tree
+from tests.support.kinds import NAME, client, manifest_of, without
+from tests.support.processes import run_python
+from tests.support.waiting import wait_until
+from tests.support.workers import needs_proc, workers_of
+
+pytestmark = needs_proc
+
+CONTENT = blob(8 * MiB)
+
+
+def serve(server, files=None, **known):
+    files = files or {NAME: CONTENT}
+    for path, content in files.items():
+        server.put(path, content)
+    return manifest_of(files, bases=[server.url], **known)
+
+
+def test_a_busy_thread_is_noticed():
+    done = run_python("""
+        import threading
+        from aioresilient._workers.machine import is_starved
+
+        print(all(is_starved() for _ in range(20)))
+        threading.Thread(target=lambda: [0 for _ in iter(int, 1) if False], daemon=True).start()
+        print(any(is_starved() for _ in range(200)))
+    """)
+    assert done.stdout.split() == ["False", "True"], done.stderr
+
+
+@pytest.mark.usefixtures("unstarved")
+def test_a_small_download_and_a_warm_hit_start_none(server, tmp_path, monkeypatch):
+    manifest = serve(server)
+    with client() as made:
+        made.start_prefetch(manifest, tmp_path).result()
+        monkeypatch.setattr(supervisor, "LARGE", MiB)
+        made.start_prefetch(manifest, tmp_path).result()
+        assert not workers_of()
+
+
+@pytest.mark.usefixtures("unstarved")
+def test_a_large_one_moves_with_its_listing_and_its_bytes(hub, tmp_path, monkeypatch):
+    monkeypatch.setattr(supervisor, "LARGE", MiB)
+    files, seen = {"model.bin": CONTENT, "config.json": b"{}"}, []
+    hub.add("org/model", files)
+    stall = hub.cdn.bend(stall_after=MiB, when=lambda request: not workers_of())
+    with client() as made:
+        job = made.start_prefetch("org/model", tmp_path, progress=seen.append)
+        assert sorted(path.name for path in job) == sorted(files)
+        assert len(workers_of()) == 1
+    assert read_tree(tmp_path) == files
+    assert (len(hub.matching("/revision/")), len(hub.matching("/tree/"))) == (1, 1)
+    assert not stall.hits or hub.file_bytes() < 1.5 * len(CONTENT)
+    done = [progress.bytes_done for progress in seen]
+    assert (done, done[-1], seen[-1].files_done) == (sorted(done), len(CONTENT) + 2, 2)
+
+
+@pytest.mark.usefixtures("unstarved")
+def test_a_download_that_could_not_resume_stays(server, tmp_path, monkeypatch):
+    manifest, go_on = serve(server, digest=False), threading.Event()
+    server.bend(without("ETag", "Last-Modified"), stall_after=2 * MiB, until=go_on)
+    with client() as made:
+        job = made.start_prefetch(manifest, tmp_path)
+        wait_until(lambda: job.progress.bytes_done >= 2 * MiB)
+        monkeypatch.setattr(machine, "is_starved", lambda: True)
+        with pytest.raises(TimeoutError):
+            job.result(timeout=0.5)
+        go_on.set()
+        assert (job.result() / NAME).read_bytes() == CONTENT
+        assert not workers_of()
+
+
+@pytest.mark.usefixtures("starved")
+@pytest.mark.parametrize("why", ["variable", "transport", "embedded", "cannot start", "crashes"])
+def test_without_workers_it_runs_here(server, tmp_path, monkeypatch, why):
+    options, python = {}, tmp_path / "python"
+    if why == "variable":
+        monkeypatch.setenv("AIORESILIENT_WORKERS", "0")
+    elif why == "transport":
+        options["transport"] = httpx2.AsyncHTTPTransport
+    else:
+        monkeypatch.setattr(
+            sys, "executable", "/usr/bin/uwsgi" if why == "embedded" else str(python)
+        )
+    if why == "crashes":
+        python.write_text("#!/bin/sh\nexit 1\n")
+        python.chmod(0o755)
+    with Client(**options) as made:
+        folder = made.start_prefetch(serve(server), tmp_path / "to").result()
+        assert not workers_of()
+    assert read_tree(folder) == {NAME: CONTENT}
+
+
+def test_a_senseless_variable_is_refused(server, tmp_path, monkeypatch):
+    monkeypatch.setenv("AIORESILIENT_WORKERS", "many")
+    with Client() as made, pytest.raises(ValueError, match="AIORESILIENT_WORKERS"):
+        made.start_prefetch(serve(server), tmp_path).result()
+
+
+@pytest.mark.usefixtures("starved")
+@pytest.mark.parametrize(("quota", "idle", "expected"), [(64, 60, 4), (4, 60, 2)])
+def test_full_cores_get_more_workers_within_the_quota(
+    server, tmp_path, monkeypatch, quota, idle, expected
+):
+    for module, name, value in [
+        (supervisor, "FULL_LOAD", 0),
+        (supervisor, "SCALE_EVERY", 0.05),
+        (supervisor, "WORTH_SCALING", 0),
+        (shards, "WORTH_MOVING", MiB),
+        (machine, "allowed_cores", lambda: quota),
+        (machine, "idle_cores", lambda: idle),
+    ]:
+        monkeypatch.setattr(module, name, value)
+    files = {f"{n}.bin": blob(2 * MiB, n) for n in range(4)} | {"config.json": b"{}"}
+    manifest, go_on = serve(server, files), threading.Event()
+    server.bend(stall_after=1000, until=go_on, when=".bin")
+
+    def writers():
+        journals = (tmp_path / ".new.aioresilient/.aioresilient").glob("*.journal")
+        with contextlib.suppress(FileNotFoundError):
+            headers = [parse_journal(path.read_bytes()) for path in journals]
+            return {parsed[0].pid for parsed in headers if parsed}
+        return ()
+
+    with client() as made:
+        job = made.start_prefetch(manifest, tmp_path / "new")
+        wait_until(lambda: len(writers()) == expected)
+        assert len(workers_of()) == expected
+        go_on.set()
+        assert read_tree(job.result()) == files
+    assert (job.progress.files_done, os.listdir(tmp_path)) == (5, ["new"])
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({"/sys/fs/cgroup/a/cpu.max": "50000 100000", "/sys/fs/cgroup/a/b/cpu.max": "max 1"}, 0.5),
+        ({"/sys/fs/cgroup/cpu.max": "25000 100000"}, 0.25),
+        (
+            {f"/sys/fs/cgroup/cpu/cpu.cfs_{n}_us": v for n, v in [("quota", "1"), ("period", "4")]},
+            0.25,
+        ),
+        (
+            {
+                f"/sys/fs/cgroup/cpu/cpu.cfs_{n}_us": v
+                for n, v in [("quota", "-1"), ("period", "4")]
+            },
+            8,
+        ),
+    ],
+)
+def test_a_containers_quota_bounds_the_cores(monkeypatch, files, cores):
+    files = {"/proc/self/cgroup": "1:cpu:/x\n0::/a/b\n", **files}
+    monkeypatch.setattr(machine, "_read", lambda path: files.get(path, ""))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8))
+    assert machine.allowed_cores() == cores
