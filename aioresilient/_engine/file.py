@@ -7,7 +7,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from aioresilient._engine.download import Download, Suspect
 from aioresilient._engine.failover import Candidate, Failover
 from aioresilient._engine.peers import Peers
-from aioresilient._engine.sinks.base import Destination, FileClaim, LocalCopy
+from aioresilient._engine.sinks.base import Destination, FileClaim, ForwardingDestination, LocalCopy
 from aioresilient._model.entry import Entry
 from aioresilient._model.failures import ContentError, DestinationError, MirrorsFailedError
 from aioresilient._model.paths import printable
@@ -73,6 +73,8 @@ class FileTransfer:
         self.counters = Counters(entry.size)
         self.failover = Failover(entry, copies, sources, limits, peers)
         self._destination = destination
+        forwarding = isinstance(destination, ForwardingDestination)
+        self._read_counters = _ReadCounters(self.counters) if forwarding else self.counters
         self._limits = limits
         self._suspects: list[Suspect] = []
 
@@ -87,4 +89,19 @@ class FileTransfer:
         return self._destination.claim(self.entry, self.counters)
 
     def download(self, claim: FileClaim, candidate: Candidate) -> Download:
-        return Download(self.entry, claim, candidate, self.counters, self._limits, self._suspects)
+        counters = self._read_counters
+        return Download(self.entry, claim, candidate, counters, self._limits, self._suspects)
+
+
+class _ReadCounters(Counters):
+    """For reads whose bytes are not progress yet. Their retries and waits do show."""
+
+    def __init__(self, shown: Counters) -> None:
+        super().__init__(shown.size)
+        self._shown = shown
+        self._passed_on = 0
+
+    def wait(self, why: str, seconds: float) -> None:
+        self._shown.wait(why, seconds)
+        self._shown.retries += self.retries - self._passed_on
+        self._passed_on = self.retries

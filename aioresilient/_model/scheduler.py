@@ -50,6 +50,10 @@ class Scheduler:
     def free_bytes(self) -> int:
         return self._free.total
 
+    def has_free_before(self, position: int) -> bool:
+        gap = self._free.first_from(0)
+        return gap is not None and gap[0] < position
+
     def skip(self, spans: Iterable[tuple[int, int]]) -> None:
         """Leave out bytes that need no reading. Call it while no lease is out."""
         assert not self._leases

@@ -18,7 +18,7 @@ from aioresilient._model.location import (
     parse_source,
 )
 from aioresilient._model.manifest import Manifest
-from aioresilient._model.paths import printable
+from aioresilient._model.paths import printable, quoted_list
 from aioresilient._model.request import Request, SourceLike, StrPath
 from aioresilient._model.resolved import Resolved
 from aioresilient._model.select import select
@@ -205,6 +205,11 @@ def _chosen(request: Request, listing: Listing, source: str | None) -> Resolved:
         weights=request.weights,
         what=redact(source or listing.name or "the manifest"),
     )
+    if unfinished := [entry.path for entry in entries if entry.path in listing.unfinished]:
+        raise IntegrityError(
+            f"the upload of {quoted_list(unfinished)} to {redact(source or '')} is unfinished; "
+            "wait for it, or run it again"
+        )
     entries = mirrored(request, entries, single=listing.single, repository=locked_to(source))
     manifest = Manifest(entries, name=listing.name or None, source=source)
     return Resolved(manifest, single=listing.single, listed=tuple(listing.entries))

@@ -229,3 +229,7 @@ def _forget_other_threads() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_other_threads)
+
+
+def limits_concurrency(limit: RateLimit | None) -> bool:
+    return limit is not None and limit._concurrency is not None

@@ -42,7 +42,7 @@ class AwsSettings:
 
 def resolve_aws(options: Mapping[str, Any]) -> AwsSettings:
     """`options` are obstore's, for one bucket. This reads files, but makes no request."""
-    own, environment = _normalized(options), _normalized(os.environ, only_prefixed=True)
+    own, environment = normalized(options), normalized(os.environ, only_prefixed=True)
 
     def first(*names: str) -> Any:
         return next((of[name] for of in (own, environment) for name in names if name in of), None)
@@ -70,7 +70,7 @@ def resolve_aws(options: Mapping[str, Any]) -> AwsSettings:
     return replace(completed, virtual_hosted=False) if has_own_endpoint or is_address else completed
 
 
-def _normalized(settings: Mapping[str, Any], *, only_prefixed: bool = False) -> dict[str, Any]:
+def normalized(settings: Mapping[str, Any], *, only_prefixed: bool = False) -> dict[str, Any]:
     """By lower-case name, without "aws_". An empty value counts as none."""
     return {
         name.lower().removeprefix("aws_"): value

@@ -31,6 +31,8 @@ class Listing:
     entries: tuple[Entry, ...]
     single: bool
     """The source names one file, not a folder or prefix."""
+    unfinished: frozenset[str] = frozenset()
+    """The paths of files that an unfinished upload has written, or may yet write."""
 
 
 class Reply(Protocol):

@@ -39,13 +39,13 @@ class BucketLister:
         # An empty object may only stand for the folder of the same name.
         if meta is None or not meta["size"]:
             try:
-                entries = await self._list_prefix(f"{key.strip('/')}/".lstrip("/"))
+                listing = await self._list_prefix(f"{key.strip('/')}/".lstrip("/"), folder)
             except AccessDeniedError:
                 if meta is None:
                     raise
             else:
-                if entries:
-                    return Listing(folder, entries, single=False)
+                if listing.entries:
+                    return listing
         if meta is None:
             raise refusal or NotFoundError(
                 f"{self._name} holds no objects; check the key or prefix"
@@ -68,7 +68,7 @@ class BucketLister:
 
         return await self._retried(request)
 
-    async def _list_prefix(self, prefix: str) -> tuple[Entry, ...]:
+    async def _list_prefix(self, prefix: str, name: str) -> Listing:
         pager = _Pager(self._bucket, prefix, self._name)
         while await self._retried(pager.read_page):
             pass
@@ -79,7 +79,13 @@ class BucketLister:
             raise _too_many(self._name)
         markers = await self._folder_markers(files, unsure=pager.maybe_markers)
         paths = {key[len(prefix) :]: meta for key, meta in files.items() if key not in markers}
-        return tuple(_entry(path, join(self._url, path), meta) for path, meta in paths.items())
+        entries = tuple(_entry(path, join(self._url, path), meta) for path, meta in paths.items())
+        listing = Listing(name, entries, single=False)
+        if not (state := [key for key in pager.objects if STATE_FOLDER in key]):
+            return listing
+        from aioresilient._sources.bucket_uploads import UploadChecker
+
+        return await UploadChecker(self._bucket, prefix, self._retrier).check(listing, state)
 
     async def _folder_markers(self, files: Mapping[str, Meta], unsure: set[str]) -> set[str]:
         """obstore lists the marker `a/` as `a`, so only a request tells it from an empty file."""

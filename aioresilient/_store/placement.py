@@ -94,7 +94,7 @@ def _place(request: Request, resolved: Resolved, hub_cache: CacheSettings) -> Pl
             distrust=request.distrust,
         )
         return Placement(cache, manifest.files, os.path.join(cache.root, below), name)
-    blobs = _blobs(request, resolved, hub_cache)
+    blobs = cached_blobs(request, resolved, hub_cache)
     if request.one_file or (resolved.single and (pin is None or resolved.link)):
         path = _file_path(request, manifest.files[0].path.rpartition("/")[2])
         root, file_name = os.path.split(path)
@@ -113,7 +113,7 @@ def _place(request: Request, resolved: Resolved, hub_cache: CacheSettings) -> Pl
     return Placement(layout, manifest.files, result, name, blobs, named)
 
 
-def _blobs(request: Request, resolved: Resolved, hub_cache: CacheSettings) -> str | None:
+def cached_blobs(request: Request, resolved: Resolved, hub_cache: CacheSettings) -> str | None:
     """A lock file, too, may name a repository whose files are in the cache."""
     source = resolved.pin.source if resolved.pin else locked_to(resolved.manifest.source)
     if source is None:

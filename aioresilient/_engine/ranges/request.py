@@ -7,6 +7,8 @@ from typing import Any
 
 from aioresilient._engine.ranges.mirror import Mirror
 from aioresilient._engine.ranges.state import DownloadState
+from aioresilient._engine.sinks.base import BoundedSink
+from aioresilient._engine.sinks.window import Window
 from aioresilient._model.failures import SizeMismatchError, SourceChangedError, TransientError
 from aioresilient._model.overlap import OVERLAP
 from aioresilient._model.ranges import ByteRange
@@ -171,9 +173,14 @@ class RangeRequest:
         """Read to the lease's end, which work stealing may lower. Say if the reply ended first."""
         lease = self._lease
         assert lease is not None
+        sink = self._file.sink
+        window = sink.window if isinstance(sink, BoundedSink) else None
         while lease.position < lease.end and not self._slot.preempted:
-            since = monotonic()
-            count = await self._read(reply, lease.end - self._position)
+            if window is not None and lease.position >= window.end:
+                await self._wait_for_room(window, lease)
+                continue
+            since, end = monotonic(), lease.end if window is None else min(lease.end, window.end)
+            count = await self._read(reply, end - self._position)
             if not count:
                 return True
             start, self._position = self._position, self._position + count
@@ -187,6 +194,13 @@ class RangeRequest:
             elif self._whole and self._has_ranges():
                 self._slot.preempted = True
         return False
+
+    async def _wait_for_room(self, window: Window, lease: Lease) -> None:
+        """Room comes only once all earlier bytes have, so give way if nobody is reading those."""
+        if self._file.scheduler.has_free_before(lease.position):
+            self._slot.preempted = True
+        else:
+            await window.moved.wait(timeout=0.1)
 
     async def _read(self, reply: Reply, most: int) -> int:
         slot, limiter = self._slot, self._limiter

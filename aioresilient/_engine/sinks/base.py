@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from aioresilient._engine.sinks.window import Window
 from aioresilient._model.entry import Entry
 from aioresilient._model.ranges import RangeSet
 from aioresilient._progress.counters import Counters
@@ -45,13 +46,29 @@ class Sink(Protocol):
         """The hex value of the whole file, by the algorithm of its entry's digest."""
 
     async def fingerprint(self, spans: RangeSet) -> bytes:
-        """A hash of these ranges alone, which shows which mirror sent wrong bytes."""
+        """A hash of these ranges alone, which shows which mirror sent wrong bytes.
+
+        A `BoundedSink` may leave some of them out.
+        """
 
     async def commit(self, size: int) -> None:
         """Publish the file, which is whole and verified."""
 
     async def abort(self, *, keep: bool) -> None:
         """Let go of all it holds. With `keep`, a later call may resume from what is written."""
+
+
+class BoundedSink:
+    """A `Sink` that keeps bytes in memory until it has passed them on.
+
+    No byte is written to it beyond its window. It never makes a write wait.
+    """
+
+    window: Window
+
+
+class ForwardingDestination:
+    """A `Destination` that sends the bytes on, and counts them as progress when they leave."""
 
 
 class FileClaim(Protocol):
