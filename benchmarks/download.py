@@ -11,6 +11,8 @@ from pathlib import Path
 
 from harness import machine
 from harness.bench import Bench
+from harness.bucket import s3
+from harness.busy import busy
 from harness.ceiling import ceiling
 from harness.conduct import CONDUCT
 from harness.dataset import WrongOutput
@@ -18,7 +20,7 @@ from harness.measure import ToolFailed
 from harness.races import RACES
 from harness.tools import EXTRA_TOOLS, TOOLS
 
-CASES = {"ceiling": ceiling, **RACES, **CONDUCT}
+CASES = {"ceiling": ceiling, **RACES, "s3": s3, "busy": busy, **CONDUCT}
 CHART = Path(__file__).resolve().parents[1] / "docs" / "img" / "benchmark.png"
 
 
