@@ -4,6 +4,7 @@ import asyncio
 import os
 import weakref
 from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -18,6 +19,7 @@ from aioresilient._tasks.loop import LoopTask
 from aioresilient._workers.supervisor import Supervisor
 
 if TYPE_CHECKING:
+    from aioresilient._model.manifest import Manifest
     from aioresilient._model.resolved import Resolved
 
 T = TypeVar("T")
@@ -55,6 +57,9 @@ class EngineRunner:
 
     def resolve(self, request: Request, progress: Listener = None) -> "Call[list[Resolved]]":
         return self._start(_resolve, request, progress, "lock")
+
+    def upload(self, request: Request, url: str, progress: Listener = None) -> "Call[Manifest]":
+        return self._start(partial(_upload, url=url), request, progress, "put")
 
     def _start(
         self,
@@ -98,6 +103,13 @@ async def _download(
 ) -> list[Path]:
     with all_transfers.report(tracker):
         return await supervisor.download(request, tracker)
+
+
+async def _upload(
+    supervisor: Supervisor, request: Request, tracker: ProgressTracker, url: str
+) -> "Manifest":
+    with all_transfers.report(tracker):
+        return await supervisor.engine.upload(request, tracker, url)
 
 
 async def _resolve(

@@ -4,7 +4,9 @@ import asyncio
 import contextlib
 import resource
 from collections.abc import AsyncIterator
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from aioresilient._engine.file import OpenFileLimit
 from aioresilient._engine.manifest import SharedLimits
@@ -12,6 +14,7 @@ from aioresilient._engine.operation import Operation
 from aioresilient._engine.single_flight import SingleFlight
 from aioresilient._engine.sinks.disk_claim import Batches
 from aioresilient._model.failures import RestartError
+from aioresilient._model.manifest import Manifest
 from aioresilient._model.request import Request
 from aioresilient._model.resolved import Resolved
 from aioresilient._model.settings import Settings
@@ -23,6 +26,10 @@ from aioresilient._retry import as_outer
 from aioresilient._sources.clients import Clients
 from aioresilient._sources.table import SourceTable
 from aioresilient._store.scan import Inventory
+
+if TYPE_CHECKING:
+    from aioresilient._engine.sinks.bucket.clean import Cleaned
+    from aioresilient._engine.upload import BucketOperation
 
 
 class Engine:
@@ -44,6 +51,7 @@ class Engine:
             has_answered=self._clients.has_answered,
         )
         self._shared = SharedLimits(requests, OpenFileLimit(descriptors), SingleFlight())
+        self._sending = replace(requests, limiter=ConnectionLimiter(connections, settings.max_rate))
         self._batches = Batches()
         self._hubs = SharedHubState()
         self._calls = 0
@@ -59,6 +67,19 @@ class Engine:
     async def inventory(self, request: Request, tracker: ProgressTracker) -> list[Inventory]:
         async with self.operation(request, tracker) as operation:
             return await operation.inventory()
+
+    async def upload(self, request: Request, tracker: ProgressTracker, url: str) -> Manifest:
+        async with self.operation(request, tracker) as operation:
+            return await self.on_bucket(operation, url).upload()
+
+    async def clean_bucket(self, request: Request, tracker: ProgressTracker, url: str) -> "Cleaned":
+        async with self.operation(request, tracker) as operation:
+            return await self.on_bucket(operation, url).clean()
+
+    def on_bucket(self, operation: Operation, url: str) -> "BucketOperation":
+        from aioresilient._engine.upload import BucketOperation
+
+        return BucketOperation(operation, url, self.settings, self._clients, self._sending)
 
     def limit_connections(self, most: int) -> None:
         """For an engine that shares the client's connections with those of other processes."""

@@ -84,7 +84,8 @@ class RangeDownloader(SlotOwner):
         file = self.file
         if any(mirror.requests or mirror.queued for mirror in self.mirrors):
             breaker = self.limits.policy.breaker  # One that is not closed admits a single request.
-            if not file.divisible or (breaker is not None and breaker.state != "closed"):
+            closed = breaker is None or breaker.state == "closed"
+            if not (file.divisible and file.has_room and closed):
                 return None
         mirror = None if file.complete else self._best_mirror(asking)
         if mirror is None or not mirror.takes_more or (file.streaming and mirror.ranged is False):

@@ -7,7 +7,6 @@ from typing import Any
 
 from aioresilient._engine.ranges.mirror import Mirror
 from aioresilient._engine.ranges.state import DownloadState
-from aioresilient._engine.sinks.base import BoundedSink
 from aioresilient._engine.sinks.window import Window
 from aioresilient._model.failures import SizeMismatchError, SourceChangedError, TransientError
 from aioresilient._model.overlap import OVERLAP
@@ -173,8 +172,7 @@ class RangeRequest:
         """Read to the lease's end, which work stealing may lower. Say if the reply ended first."""
         lease = self._lease
         assert lease is not None
-        sink = self._file.sink
-        window = sink.window if isinstance(sink, BoundedSink) else None
+        window = self._file.window
         while lease.position < lease.end and not self._slot.preempted:
             if window is not None and lease.position >= window.end:
                 await self._wait_for_room(window, lease)

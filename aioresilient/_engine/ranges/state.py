@@ -2,7 +2,8 @@
 
 from collections.abc import Awaitable, Callable
 
-from aioresilient._engine.sinks.base import Sink
+from aioresilient._engine.sinks.base import BoundedSink, Sink
+from aioresilient._engine.sinks.window import Window
 from aioresilient._model.entry import Entry
 from aioresilient._model.failures import SizeMismatchError, SourceChangedError
 from aioresilient._model.overlap import OverlapCheck
@@ -77,6 +78,17 @@ class DownloadState:
     def complete(self) -> bool:
         # A lease's last bytes count as read while their write is still under way.
         return (self.unchanged or self.scheduler.complete) and not self.scheduler.has_leases
+
+    @property
+    def window(self) -> Window | None:
+        return self.sink.window if isinstance(self.sink, BoundedSink) else None
+
+    @property
+    def has_room(self) -> bool:
+        """Whether the sink could take the bytes of one more request now."""
+        if (window := self.window) is None or window.end >= (self.size or ENDLESS):
+            return True
+        return self.scheduler.has_free_before(window.end)
 
     @property
     def small(self) -> bool:
