@@ -1,6 +1,8 @@
 """One call's progress. The I/O loop counts, and any thread may take a snapshot."""
 
+import contextlib
 import heapq
+import os
 import threading
 import time
 from collections import deque
@@ -26,6 +28,7 @@ class ProgressTracker:
         self.general = Counters()
         """For the work that belongs to no file."""
         self._state = threading.Lock()
+        self._pid = os.getpid()
         self._active: dict[object, tuple[Entry, Counters]] = {}
         self._files_total: int | None = None
         self._known_total = self._unknown = 0
@@ -87,7 +90,8 @@ class ProgressTracker:
         return all(counters.resumable for _, counters in self._active.values())
 
     def snapshot(self) -> Progress:
-        with self._state:
+        # In a forked child nothing counts any more, and the lock may be held for ever.
+        with self._state if self._pid == os.getpid() else contextlib.nullcontext():
             active = list(self._active.values())
             all_counters = [self.general, *(counters for _, counters in active)]
             done = self._shown = max(

@@ -91,3 +91,17 @@ def test_two_threads_may_use_their_first_names_at_once():
         thread.join()
     """)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_child_forked_while_progress_is_counted_can_show_the_job(server, tmp_path):
+    code = """
+        import os, signal, sys, aioresilient
+        job = aioresilient.start_prefetch(*sys.argv[1:])
+        job.result()
+        with job._call.tracker._state:  # As the I/O loop holds it, for a moment at a time.
+            if not os.fork():
+                signal.alarm(30)
+                os._exit(job.progress.files_done - 1)
+        print(os.wait()[1])
+    """
+    assert run_python(code, server.put("a.bin", b"a"), tmp_path).stdout == "0\n"
