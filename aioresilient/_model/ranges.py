@@ -18,7 +18,10 @@ class RangeSet:
             self.add(start, end)
 
     def add(self, start: int, end: int) -> None:
-        self._set(start, end, inside=True)
+        if self._edges:
+            self._set(start, end, inside=True)
+        elif start < end:
+            self._edges = [start, end]
 
     def remove(self, start: int, end: int) -> None:
         self._set(start, end, inside=False)

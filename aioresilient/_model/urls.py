@@ -5,6 +5,7 @@ object's key as it stands, `?`, `#` and `%` included, as in the vendors' own too
 """
 
 import re
+from functools import lru_cache
 from urllib.parse import quote, unquote, urlsplit
 
 from aioresilient._model.paths import path_fault, printable
@@ -45,6 +46,7 @@ def is_local(url: str) -> bool:
     return _SCHEME.match(url) is None
 
 
+@lru_cache(maxsize=64)  # A request asks several things of its URL in a row.
 def _split(url: str) -> tuple[str, str, str, str]:
     """Scheme, host with port, path and query. Unlike `urlsplit`, it takes any text."""
     match = _URL.match(url)
@@ -93,6 +95,7 @@ def _parameters(query: str) -> list[tuple[str, str]]:
     return [(unquote(pair.partition("=")[0]), pair) for pair in re.split("[&;]", query) if pair]
 
 
+@lru_cache(maxsize=64)
 def origin_of(url: str) -> str:
     """`scheme://host[:port]` in lower case, without a default port."""
     scheme, host, _, _ = _split(url)

@@ -28,10 +28,11 @@ def temporary_in(folder: str, key: str = "") -> str:
 def in_folder(path: str, create: Callable[[], T]) -> T:
     """Create `path`, and its folders if they are missing or have just been removed."""
     for _ in range(8):
-        with contextlib.suppress(FileNotFoundError):
+        try:
             return create()
-        with contextlib.suppress(FileExistsError, FileNotFoundError):
-            os.makedirs(os.path.dirname(path))
+        except FileNotFoundError:
+            with contextlib.suppress(FileExistsError, FileNotFoundError):
+                os.makedirs(os.path.dirname(path))
     return create()
 
 

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from aioresilient._tasks.threads import ThreadPool, shielded, wait_unless_stuck
 
@@ -31,6 +31,7 @@ class Batcher(Generic[Item, Result]):
         self._waiting: dict[asyncio.Future[Result], None] = {}
         self._unclaimed: dict[asyncio.Future[Result], tuple[Item]] = {}
         """An item belongs to whoever pops it first: its batch's thread, or its cancelled caller."""
+        self._batch_of: dict[asyncio.Future[Result], asyncio.Future[Any]] = {}
         self._running = 0
         self._timer: asyncio.Handle | None = None
 
@@ -41,12 +42,12 @@ class Batcher(Generic[Item, Result]):
         self._unclaimed[outcome] = (item,)
         self._schedule()
         try:
-            return await shielded(outcome)
+            return await outcome
         except asyncio.CancelledError:
             self._waiting.pop(outcome, None)
-            if not self._unclaimed.pop(outcome, None):
+            if not self._unclaimed.pop(outcome, None) and outcome in self._batch_of:
                 with contextlib.suppress(asyncio.CancelledError):
-                    await wait_unless_stuck(outcome)
+                    await wait_unless_stuck(self._batch_of[outcome])
             raise
 
     def _schedule(self) -> None:
@@ -61,13 +62,15 @@ class Batcher(Generic[Item, Result]):
             return
         for outcome in outcomes:
             del self._waiting[outcome]
+        submitted = tuple(outcomes)
         try:
             batch = self._workers.start(self._run_batch, outcomes).future
         except RuntimeError as error:  # No thread could be started.
             self._claim(outcomes)
             _deliver(outcomes, [error] * len(outcomes))
         else:
-            batch.add_done_callback(functools.partial(self._on_done, outcomes))
+            batch.add_done_callback(functools.partial(self._on_done, submitted, outcomes))
+            self._batch_of.update(dict.fromkeys(submitted, batch))
             self._running += 1
         self._schedule()
 
@@ -83,10 +86,13 @@ class Batcher(Generic[Item, Result]):
 
     def _on_done(
         self,
+        submitted: tuple[asyncio.Future[Result], ...],
         outcomes: list[asyncio.Future[Result]],
         batch: asyncio.Future[Sequence[Result | Exception]],
     ) -> None:
         self._running -= 1
+        for outcome in submitted:
+            del self._batch_of[outcome]
         failure = batch.exception()
         _deliver(outcomes, batch.result() if failure is None else [failure] * len(outcomes))
         if self._timer is not None:
@@ -98,6 +104,8 @@ def _deliver(
     outcomes: list[asyncio.Future[Result]], results: Sequence[Result | BaseException]
 ) -> None:
     for outcome, result in zip(outcomes, results, strict=True):
+        if outcome.cancelled():
+            continue
         if isinstance(result, BaseException):
             outcome.set_exception(result)
             outcome.exception()  # A cancelled caller never reads it, which asyncio would log.

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from aioresilient._model.failures import SourceChangedError
 
-_AROUND_ETAG = re.compile(r'^(?:[Ww]/)?"?|(?:--?(?:gzip|br|zstd|deflate)|;gzip)?"?$')
+_ENCODING = re.compile(r"(?:--?(?:gzip|br|zstd|deflate)|;gzip)$")
 
 
 class VersionCheck:
@@ -40,4 +40,5 @@ def is_weak(headers: Mapping[str, str]) -> bool:
 
 def _bare(etag: str) -> str:
     """Without what a server changes when it compresses."""
-    return _AROUND_ETAG.sub("", etag)
+    tag = (etag[2:] if etag.startswith(("W/", "w/")) else etag).removeprefix('"').removesuffix('"')
+    return _ENCODING.sub("", tag) if tag.endswith(("gzip", "br", "zstd", "deflate")) else tag
