@@ -1,11 +1,11 @@
 """Showing which files are present, for --dry-run and `verify`."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Literal, Self
 
 from aioresilient._cli.output import Output
 from aioresilient._model.entry import Entry
+from aioresilient._model.record import record
 from aioresilient._progress.summary import count, size
 from aioresilient._store.scan import Inventory
 
@@ -32,7 +32,7 @@ def show_files(inventories: Sequence[Inventory], output: Output, states: Sequenc
             )
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class FileTotals:
     files: int
     size: int

@@ -1,7 +1,6 @@
 """All files of one source, into one destination."""
 
 from collections.abc import Awaitable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from aioresilient._engine.file import FileAttempt, FileTransfer, OpenFileLimit
@@ -11,6 +10,7 @@ from aioresilient._engine.sinks.base import Destination, LocalCopy
 from aioresilient._model.entry import Entry
 from aioresilient._model.events import FileFinished
 from aioresilient._model.paths import quoted
+from aioresilient._model.record import record
 from aioresilient._progress.log import logger
 from aioresilient._progress.tracker import ProgressTracker
 from aioresilient._requests.metadata import MetadataRetrier
@@ -23,7 +23,7 @@ from aioresilient.errors import NotFoundError
 _MOST_NAMED = 8
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class SharedLimits:
     """What all calls of one engine share."""
 

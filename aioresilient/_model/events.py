@@ -3,27 +3,26 @@
 Bytes arrive too often for an event each, so listeners sample them, as `Progress` snapshots.
 """
 
-from dataclasses import dataclass
-
 from aioresilient._model.entry import Entry
+from aioresilient._model.record import record
 from aioresilient._model.resolved import Resolved
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class SourcesResolved:
     """With these, another process can go on with the call, and need not list anything."""
 
     sources: tuple[Resolved, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class FilesListed:
     """These are the call's files. It comes again if the sources are listed again."""
 
     entries: tuple[Entry, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class FileFinished:
     """A file needs no more work: it was there already, has arrived, or is optional and absent."""
 
@@ -31,7 +30,7 @@ class FileFinished:
     size: int
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class FilesPublished:
     """These files are whole, and under their final names."""
 

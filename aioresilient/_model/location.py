@@ -2,11 +2,11 @@
 
 import os
 import re
-from dataclasses import dataclass
 from typing import Literal
 from urllib.parse import quote, unquote, urlsplit
 
 from aioresilient._model.paths import check_path, quoted
+from aioresilient._model.record import record
 from aioresilient._model.urls import (
     BUCKET_SCHEMES,
     HTTP_SCHEMES,
@@ -37,7 +37,7 @@ _COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _REVISION = re.compile(r"(refs/(?:pr|convert)/[^/]+|[^/]*)/?(.*)", re.DOTALL)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class RepoLocation:
     """A repository on the Hub, or a file or folder in it. Every field is safe in a path."""
 
@@ -87,23 +87,23 @@ class RepoLocation:
         return f"hf://{self.url_path}@{revision}/{self.path}".removesuffix("/")
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class HttpLocation:
     url: str
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class BucketLocation:
     url: str
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class LocalLocation:
     path: str
     """As it was given: perhaps relative, or starting with `~`."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class HubMirror:
     """Another endpoint that serves the Hub's repositories under the Hub's paths."""
 
@@ -115,7 +115,7 @@ class HubMirror:
         return self.endpoint
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class BaseMirror:
     """A URL, bucket prefix or folder that holds the files under their own paths."""
 

@@ -1,13 +1,14 @@
 """A repository at one commit."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from aioresilient._model.location import RepoLocation
+from aioresilient._model.record import record
 from aioresilient._model.tree import Tree
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Pin:
     source: RepoLocation
     commit: str

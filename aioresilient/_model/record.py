@@ -21,7 +21,7 @@ def record(*, kw_only: bool) -> Callable[[type[T]], type[T]]: ...
 def record(cls: Any = None, /, *, kw_only: bool = False) -> Any:
     def make(cls: Any) -> Any:
         cls.__doc__ = cls.__doc__ or cls.__name__  # Or `dataclass` would work out a signature.
-        cls = dataclass(cls, slots=True, kw_only=kw_only, eq=False, repr=False)  # type: ignore[call-overload]
+        cls = dataclass(cls, slots=True, kw_only=kw_only, eq=False, repr=False)
         values = attrgetter(*(each.name for each in fields(cls) if each.compare))
         cls.__eq__ = lambda self, other: type(other) is cls and values(self) == values(other)
         cls.__hash__ = lambda self: hash(values(self))

@@ -1,14 +1,13 @@
 """A source, once it is known what it holds."""
 
-from dataclasses import dataclass
-
 from aioresilient._model.entry import Entry
 from aioresilient._model.manifest import Manifest
 from aioresilient._model.pin import Pin
+from aioresilient._model.record import record
 from aioresilient.errors import NotFoundError
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Resolved:
     manifest: Manifest
     pin: Pin | None = None

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from aioresilient._model.ranges import RangeSet
+from aioresilient._model.record import record
 
 ENDLESS = 1 << 62
 """Stands for the size of a file until it is known."""
@@ -25,7 +26,7 @@ class Lease:
     """When its reply began. A lease without one cannot be judged, and is not stolen from."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class HostSpeed:
     """What a new request can expect of a host."""
 

@@ -2,7 +2,8 @@
 
 import posixpath
 import re
-from dataclasses import dataclass
+
+from aioresilient._model.record import record
 
 TOKENIZER = re.compile(r"tokenizer|vocab|merges|spiece|sentencepiece")
 
@@ -50,7 +51,7 @@ _COMPONENT = re.compile(r"mmproj|coder|codec|vae|t5|clip|vision|audio|token|lora
 """Words in the name of a GGUF file that may hold something other than the main model."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@record(kw_only=True)
 class WeightsFile:
     path: str
     format: str

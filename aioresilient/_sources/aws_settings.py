@@ -8,12 +8,13 @@ so it is asked only if it could add something.
 import os
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 from aioresilient._model.failures import TransientError
 from aioresilient._model.paths import printable
+from aioresilient._model.record import record
 from aioresilient._retry.classify import is_transient
 from aioresilient.errors import AccessDeniedError
 
@@ -27,7 +28,7 @@ class AwsKeys(NamedTuple):
     token: str | None
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class AwsSettings:
     region: str | None
     endpoint: str | None

@@ -12,17 +12,17 @@ No message holds a token, a password or the query of a URL.
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from typing import Protocol, TypeVar, runtime_checkable
 
 from aioresilient._model.entry import Entry
 from aioresilient._model.failures import TransientError
 from aioresilient._model.ranges import ByteRange
+from aioresilient._model.record import record
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Listing:
     """What a source holds."""
 

@@ -6,10 +6,10 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import TypeVar, TypeVarTuple
 
 from aioresilient._model.entry import Entry
+from aioresilient._model.record import record
 from aioresilient._store.files import (
     NEW_FILE,
     Bytes,
@@ -34,7 +34,7 @@ SMALL = 256 * 1024
 _NOT_WRITABLE = (errno.EROFS, errno.EACCES, errno.EPERM)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class LockHolder:
     """Another process that is at work on the file."""
 

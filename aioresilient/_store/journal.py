@@ -7,15 +7,17 @@ is a whole checkpoint, and the last valid one counts, so a torn write costs one 
 
 import json
 import zlib
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
+
+from aioresilient._model.record import record
 
 FORMAT = 1
 MAX_BYTES = 4 << 20
 """More than any journal of ours, which is cut back to its header long before."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@record(kw_only=True)
 class Header:
     identity: str
     """What the bytes are: their digest, or else a hash of their URL."""
@@ -27,7 +29,7 @@ class Header:
     """The owner holds a lock on the journal, and saw that it excludes others."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@record(kw_only=True)
 class Checkpoint:
     size: int | None = None
     version: str | None = None
@@ -45,7 +47,7 @@ def header_line(header: Header) -> bytes:
 
 
 def checkpoint_line(checkpoint: Checkpoint) -> bytes:
-    return _line({name: getattr(checkpoint, name) for name in Checkpoint.__slots__})
+    return _line({name: getattr(checkpoint, name) for name in Checkpoint.__annotations__})
 
 
 def _line(fields: dict[str, Any]) -> bytes:

@@ -7,11 +7,11 @@ import os
 import stat
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import Enum, auto
 
 from aioresilient._model.digest import Digest
 from aioresilient._model.entry import Entry
+from aioresilient._model.record import record
 from aioresilient._model.urls import without_signature
 from aioresilient._store.files import (
     TEMPORARY,
@@ -42,7 +42,7 @@ class FileState(Enum):
     """A file is there, but is not known to be the right one."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class ContentId:
     """What a file's bytes are."""
 

@@ -4,10 +4,11 @@ import contextlib
 import os
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum, auto
 
 from aioresilient._model.paths import printable
+from aioresilient._model.record import record
 from aioresilient._store.files import names_in, remove, status_of
 from aioresilient._store.journal import MAX_BYTES, Checkpoint, Header, parse_journal
 from aioresilient._store.lock import FileLock, close_locked, try_flock
@@ -32,12 +33,12 @@ class OwnerState(Enum):
     """It released the file or is provably dead, and so can write no more."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Leftover:
     stem: str
     owner: OwnerState
     header: Header | None = None
-    checkpoint: Checkpoint = Checkpoint()  # noqa: RUF009 - it is immutable
+    checkpoint: Checkpoint = Checkpoint()
 
     @property
     def data_path(self) -> str:

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from aioresilient._model.entry import Entry
 from aioresilient._model.location import locked_to
 from aioresilient._model.paths import check_path
+from aioresilient._model.record import record
 from aioresilient._model.request import Request, StrPath
 from aioresilient._model.resolved import Resolved
 from aioresilient._model.urls import redact
@@ -20,7 +21,7 @@ from aioresilient._store.update import Update
 from aioresilient.errors import DiskError
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class CacheSettings:
     """The Hugging Face cache, as a call's options and environment have it."""
 
@@ -28,7 +29,7 @@ class CacheSettings:
     symlinks: bool
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Placement:
     """One source's files, and the layout that takes them."""
 

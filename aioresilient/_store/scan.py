@@ -1,10 +1,10 @@
 """Finding out which of a source's files a destination holds already."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
 from aioresilient._model.entry import Entry
+from aioresilient._model.record import record
 from aioresilient._store.layout import FileState
 from aioresilient._store.placement import Placement
 from aioresilient._store.retrier import DiskRetrier
@@ -15,7 +15,7 @@ _BYTES_PER_CALL = 64 << 20
 _CALLS_AT_ONCE = 4
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Inventory:
     """What a destination holds of a source."""
 

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
-from aioresilient._tasks.threads import ThreadPool, shielded, wait_unless_stuck
+from aioresilient._tasks.threads import ThreadPool, wait_unless_stuck
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

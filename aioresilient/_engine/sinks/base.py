@@ -7,18 +7,18 @@ else a `TransferError`.
 
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 from aioresilient._engine.sinks.window import Window
 from aioresilient._model.entry import Entry
 from aioresilient._model.ranges import RangeSet
+from aioresilient._model.record import record
 from aioresilient._progress.counters import Counters
 from aioresilient._store.layout import ContentId
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class LocalCopy:
     """A whole file on this machine, which can be copied instead of downloaded."""
 
