@@ -1,12 +1,12 @@
 """The public client: one pool of connections, and the settings of all its calls."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 
-from aioresilient._api.configure import make_settings
+from aioresilient._api.configure import checked_kinds, make_settings
 from aioresilient._api.job import Job
 from aioresilient._api.options import (
     FetchOptions,
@@ -20,7 +20,7 @@ from aioresilient._api.options import (
 )
 from aioresilient._api.runner import EngineRunner
 from aioresilient._model.manifest import Manifest
-from aioresilient._model.request import SourceLike, StrPath
+from aioresilient._model.request import SourceKind, SourceLike, StrPath
 from aioresilient._model.settings import Timeouts
 from aioresilient._retry import Retry
 from aioresilient._tasks.threads import wait_through_cancels
@@ -39,6 +39,7 @@ class Client:
         endpoint: The Hub's URL, instead of `HF_ENDPOINT` or huggingface.co.
         headers: By origin, and sent to no other: `{"https://example.com": {"X-Key": "..."}}`.
         buckets: obstore's options by bucket: `{"s3://name": {"region": "eu-west-1"}}`.
+        sources: The kinds that it accepts, of "hub", "http", "bucket" and "local"; by default all.
         connections: The most that it opens. It uses as many of them as add speed.
         max_rate: For all its calls together, in bytes a second or as text such as "50M".
         retry: A `Retry`, whose `attempts` and `timeout` count from the last new byte.
@@ -52,6 +53,7 @@ class Client:
         endpoint: str | None = None,
         headers: Mapping[str, Mapping[str, str]] | None = None,
         buckets: Mapping[str, Mapping[str, Any]] | None = None,
+        sources: SourceKind | Iterable[SourceKind] | None = None,
         connections: int | None = None,
         max_rate: float | str | None = None,
         retry: Retry | None = None,
@@ -67,7 +69,7 @@ class Client:
             retry=retry,
             transport=transport,
         )
-        self._runner = EngineRunner(replace(settings, keep_idle=True))
+        self._runner = EngineRunner(replace(settings, keep_idle=True), checked_kinds(sources))
 
     @overload
     async def prefetch(
@@ -161,5 +163,6 @@ class Client:
 
 def with_timeouts(client: Client, timeouts: Timeouts) -> Client:
     """The one hook for this package's tests: it replaces an unused client's internal timeouts."""
-    client._runner = EngineRunner(replace(client._runner.settings, timeouts=timeouts))
+    runner = client._runner
+    client._runner = EngineRunner(replace(runner.settings, timeouts=timeouts), runner.source_kinds)
     return client

@@ -1,15 +1,16 @@
 """A client's options, checked where they are written. No message repeats a secret."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from aioresilient._model.paths import quoted
+from aioresilient._model.request import SOURCE_KINDS, SourceKind
 from aioresilient._model.settings import DEFAULT_CONNECTIONS, DEFAULT_POLICY, Settings
 from aioresilient._model.urls import BUCKET_SCHEMES, HTTP_SCHEMES, origin_of, redact, scheme_of
 from aioresilient._retry import Retry, checks
 
-_RATE = r"(?i)(\d+\.?\d*|\.\d+) ?(?:([kmgt])(i?))?b?(?:/s)?"
+_SIZE = r"(?i)(\d+\.?\d*|\.\d+) ?(?:([kmgt])(i?))?b?"
 _HEADER_NAME = r"[!#$%&'*+.^_`|~0-9A-Za-z-]+"
 _OWN_HEADERS = (
     "accept-encoding",
@@ -53,14 +54,38 @@ def make_settings(
 def parse_rate(rate: float | str) -> float:
     """Bytes a second, from a number or from text such as `50M`, `1.5 GB/s` or `512KiB`."""
     if isinstance(rate, str):
-        match = re.fullmatch(_RATE, rate.strip())
-        if match is None:
+        if (size := _bytes_in(rate.lower().strip().removesuffix("/s"))) is None:
             raise ValueError(f"{quoted(rate)} is not a rate; give bytes a second, such as 50M.")
-        number, prefix, binary = match.groups("")
-        power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
-        rate = float(float(number) * (1024 if binary else 1000) ** power)
+        rate = size
     checks.check_number("max_rate", rate, least=1)
     return float(rate)
+
+
+def parse_size(size: float | str) -> int:
+    """Bytes, from a number or from text such as `50M`, `1.5 GB` or `512KiB`."""
+    if isinstance(size, str):
+        if (number := _bytes_in(size)) is None:
+            raise ValueError(f"{quoted(size)} is not a size; give bytes, such as 20G.")
+        size = number
+    checks.check_number("max_bytes", size)
+    return round(size)
+
+
+def _bytes_in(text: str) -> float | None:
+    if (match := re.fullmatch(_SIZE, text.strip())) is None:
+        return None
+    number, prefix, binary = match.groups("")
+    power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
+    return float(float(number) * (1024 if binary else 1000) ** power)
+
+
+def checked_kinds(sources: SourceKind | Iterable[SourceKind] | None) -> tuple[SourceKind, ...]:
+    if sources is None:
+        return SOURCE_KINDS
+    kinds = (sources,) if isinstance(sources, str) else tuple(sources)
+    if not kinds or not all(kind in SOURCE_KINDS for kind in kinds):
+        raise ValueError(f"sources must be one or more of {', '.join(SOURCE_KINDS)}.")
+    return kinds
 
 
 def checked_token(token: object) -> str | bool | None:

@@ -77,6 +77,7 @@ async def prefetch(
         cache_dir: The Hugging Face cache, instead of the usual one.
         fresh: Drop what earlier calls left unfinished.
         delete: Remove the files that another version of the source left in the folder.
+        max_bytes: Refuse files that total more than this many bytes, or text such as "20G".
         max_rate: Bytes a second, or text such as "50M".
         progress: True for a progress bar, or a function to call with each `Progress`.
         timeout: Seconds for the whole call. Without it, only a lack of progress ends it.

@@ -7,7 +7,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypedDict
 
-from aioresilient._api.configure import checked_headers, checked_token
+from aioresilient._api.configure import checked_headers, checked_token, parse_size
 from aioresilient._model.manifest import Manifest
 from aioresilient._model.paths import url_refusal
 from aioresilient._model.request import Request, SourceLike, StrPath
@@ -36,11 +36,13 @@ class ResolveOptions(_Common, total=False):
 
 
 class PrefetchOptions(ResolveOptions, total=False):
+    max_bytes: int | str | None
     fresh: bool
     delete: bool
 
 
 class FetchOptions(_Common, total=False):
+    max_bytes: int | str | None
     sha256: str | None
     headers: Mapping[str, str] | None
     fresh: bool
@@ -54,6 +56,7 @@ ELSEWHERE = {
     "repo_type": "put the type before the repository, as in datasets/org/name",
     "local_files_only": "set HF_HUB_OFFLINE=1",
     "max_workers": "use Client(connections=...)",
+    "sources": "use Client(sources=...)",
     "tqdm_class": "use progress=",
     "sha256": "use fetch() for one file with a known digest",
 } | {
@@ -94,6 +97,7 @@ def _request(
     one_file: bool = False,
 ) -> Request:
     timeout = checks.as_time_limit("timeout", options.get("timeout"))
+    max_bytes = options.get("max_bytes")
     return Request(
         sources=tuple(map(_source, sources)),
         to=_local_path("to", to),
@@ -111,6 +115,7 @@ def _request(
         cache_dir=_local_path("cache_dir", options.get("cache_dir")),
         fresh=bool(options.get("fresh")),
         delete=bool(options.get("delete")),
+        max_bytes=None if max_bytes is None else parse_size(max_bytes),
         timeout=None if timeout == math.inf else timeout,
     )
 

@@ -4,6 +4,7 @@ import asyncio
 import os
 import weakref
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from aioresilient._api.call import Call, Reporter
 from aioresilient._api.ignored import warn_of_ignored_options
 from aioresilient._api.options import Listener
-from aioresilient._model.request import Request
+from aioresilient._model.request import SOURCE_KINDS, Request, SourceKind
 from aioresilient._model.settings import Settings
 from aioresilient._progress.process import all_transfers
 from aioresilient._progress.tracker import ProgressTracker
@@ -44,8 +45,11 @@ class _ProcessState:
 class EngineRunner:
     """What every face holds. One that is dropped closes itself once its last call has ended."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(
+        self, settings: Settings, source_kinds: tuple[SourceKind, ...] = SOURCE_KINDS
+    ) -> None:
         self.settings = settings
+        self.source_kinds = source_kinds
         # A child keeps its parent's state untouched: their sockets are the same ones.
         self._states: dict[int, _ProcessState] = {}
         self._closed = False
@@ -69,6 +73,7 @@ class EngineRunner:
         command: str,
     ) -> Call[T]:
         self.check_open()
+        request = replace(request, source_kinds=self.source_kinds)
         warn_of_ignored_options(request, self.settings, command)
         tracker = ProgressTracker()
         reporter = Reporter(progress, tracker)

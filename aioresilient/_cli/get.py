@@ -4,7 +4,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from aioresilient._cli.options import Options, destination_options, limit_options, source_options
+from aioresilient._cli.options import (
+    Options,
+    byte_size,
+    destination_options,
+    limit_options,
+    source_options,
+)
 from aioresilient._cli.output import Output, output_options
 
 if TYPE_CHECKING:
@@ -26,6 +32,9 @@ Examples:
 @destination_options
 @source_options
 @limit_options
+@click.option(
+    "--max-bytes", metavar="SIZE", callback=byte_size, help="Refuse more than this in all, as 20G."
+)
 @click.option("--dry-run", is_flag=True, help="List what would be fetched, and write nothing.")
 @click.option("--fresh", is_flag=True, help="Drop what earlier runs left unfinished.")
 @click.option("--force-download", is_flag=True, hidden=True)

@@ -93,6 +93,7 @@ def _for_first_argument(options: Options, output: Output) -> Invocation:
         cache_dir=options.cache_dir,
         fresh=options.fresh or options.force_download,
         distrust=options.force_download,
+        max_bytes=options.max_bytes,
         timeout=options.timeout,
     )
     if options.checksums == STANDARD_INPUT and not options.manifests:

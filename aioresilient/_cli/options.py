@@ -33,6 +33,7 @@ class Options:
     connections: int | None = None
     max_rate: float | None = None
     delete: bool = False
+    max_bytes: int | None = None
     fresh: bool = False
     force_download: bool = False
 
@@ -54,6 +55,17 @@ def _rate(_context: click.Context, _option: click.Parameter, text: str | None) -
         raise click.BadParameter(
             f"{text!r} is not a rate; give bytes a second, such as 50M"
         ) from None
+
+
+def byte_size(_context: click.Context, _option: click.Parameter, text: str | None) -> object:
+    if text is None:
+        return None
+    from aioresilient._api.configure import parse_size
+
+    try:
+        return parse_size(text)
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not a size; give bytes, such as 20G") from None
 
 
 def _not_empty(_context: click.Context, _option: click.Parameter, text: str | None) -> object:

@@ -11,6 +11,7 @@ from aioresilient._engine.peers import Peers
 from aioresilient._engine.ranges.memory import RangeReader
 from aioresilient._engine.sinks.disk import DiskDestination
 from aioresilient._engine.sinks.disk_claim import Batches
+from aioresilient._engine.sinks.size_limit import SizeLimit
 from aioresilient._engine.transfer import SOURCES_AT_ONCE, transfer
 from aioresilient._model.entry import Entry
 from aioresilient._model.events import FileFinished, FilesListed, SourcesResolved
@@ -33,6 +34,7 @@ from aioresilient._store.scan import Inventory, scan
 from aioresilient._tasks.group import map_bounded
 from aioresilient.errors import IntegrityError, ManifestError
 
+_PROBES_AT_ONCE = 16
 _RESTARTS_THE_CALL = (StaleListingError, FilesVanishedError)
 
 
@@ -93,11 +95,13 @@ class Operation:
     async def resolve(self, *, probing: bool = True) -> list[Resolved]:
         """`probing` asks a plain URL for its size and version, which a download learns anyway."""
         resolve = self._resolver.resolve
-        return await map_bounded(
+        resolved = await map_bounded(
             lambda source: resolve(source, probing=probing),
             self.request.sources,
             limit=SOURCES_AT_ONCE,
         )
+        await self._check_size(resolved)
+        return resolved
 
     async def inventory(self) -> list[Inventory]:
         """What is there already of each source. Nothing is written."""
@@ -149,6 +153,7 @@ class Operation:
             raise
 
     async def _open_destinations(self, resolved: list[Resolved]) -> list[ManifestTransfer]:
+        limit = await self._check_size(resolved)
         self.tracker.emit(SourcesResolved(tuple(resolved)))
         destinations = list(map(self.destination, await self._place_all(resolved)))
         self._destinations = destinations
@@ -156,7 +161,18 @@ class Operation:
             await map_bounded(DiskDestination.start_afresh, destinations, limit=SOURCES_AT_ONCE)
         parts = self.sources, self.shared, self.tracker, self._peers
         kind = PartialTransfer if self.request.partial else ManifestTransfer
-        return [kind(destination, *parts) for destination in destinations]
+        return [kind(limit.apply_to(destination), *parts) for destination in destinations]
+
+    async def _check_size(self, resolved: list[Resolved]) -> SizeLimit:
+        """Refuse what is over `max_bytes`, as far as that can be told before the transfer."""
+        entries = [entry for source in resolved for entry in source.manifest.files]
+        limit = SizeLimit(self.request.max_bytes, sum(e.size or 0 for e in entries))
+        if limit.is_set and len(entries) > 1:  # A single file's reply tells its size in time.
+            ask = self.probes.ask
+            unsized = [entry for entry in entries if entry.size is None]
+            told = await map_bounded(lambda e: ask(e, e.urls[0]), unsized, limit=_PROBES_AT_ONCE)
+            limit.check(sum(entry.size or 0 for entry in told if entry))
+        return limit
 
     async def _place_all(self, resolved: list[Resolved]) -> list[Placement]:
         if self.request.side_by_side:

@@ -138,6 +138,7 @@ RULES: Mapping[str, tuple[Rule, ...]] = {
     "headers": (Rule(_no_url, "is ignored: headers go only to a source that is an http(s) URL"),),
     "endpoint": _CLIENT_WIDE,
     "buckets": _CLIENT_WIDE,
+    "sources": _ALWAYS_APPLIES,
     "transport": _CLIENT_WIDE,
     "retry": _CLIENT_WIDE,
     # To where.
@@ -153,6 +154,7 @@ RULES: Mapping[str, tuple[Rule, ...]] = {
     # How.
     "connections": _ALWAYS_APPLIES,
     "max_rate": (Rule(_no_transfer, _NOTHING_FETCHED),),
+    "max_bytes": _ALWAYS_APPLIES,
     "timeout": _ALWAYS_APPLIES,
     "fresh": (Rule(_no_transfer, "is ignored: {dry_run} removes nothing"),),
     "dry_run": _ALWAYS_APPLIES,

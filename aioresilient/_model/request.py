@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal, get_args
 
 from aioresilient._model.manifest import Manifest
 from aioresilient._model.paths import url_refusal
@@ -11,6 +12,8 @@ from aioresilient.errors import DiskError, ManifestError
 
 StrPath = str | os.PathLike[str]
 SourceLike = StrPath | Manifest
+SourceKind = Literal["hub", "http", "bucket", "local"]
+SOURCE_KINDS: tuple[SourceKind, ...] = get_args(SourceKind)
 
 
 def _current_folder() -> str:
@@ -49,6 +52,10 @@ class Request:
     """Drop what earlier runs left unfinished."""
     delete: bool = False
     """Remove the files that another version of the source left in the folder."""
+    source_kinds: tuple[SourceKind, ...] = SOURCE_KINDS
+    """Those that its client accepts."""
+    max_bytes: int | None = None
+    """For the total size of the files."""
     timeout: float | None = None
     distrust: bool = False
     """Hash the files that are there already, instead of trusting names and records."""

@@ -49,9 +49,12 @@ def _parses(data: bytes) -> bool:
         return False
 
 
-def explain(error: TransferError, text: str, location: Location, cwd: str) -> TransferError | None:
-    """A better error, if any, for a source that could not be listed. It looks at the disk."""
-    if isinstance(location, RepoLocation) and os.path.exists(path := os.path.join(cwd, text)):
+def explain(
+    error: TransferError, text: str, location: Location, cwd: str | None
+) -> TransferError | None:
+    """A better error, if any, for a source that could not be listed. With `cwd`, it looks there."""
+    is_name = isinstance(location, RepoLocation)
+    if is_name and cwd is not None and os.path.exists(path := os.path.join(cwd, text)):
         kind = "folder" if os.path.isdir(path) else "file"
         advice = f"for the local {kind}, write ./{text}"
         if _is_manifest(path):

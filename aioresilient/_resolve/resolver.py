@@ -76,7 +76,8 @@ class Resolver:
         try:
             return await self._resolve_location(location, text, probing)
         except TransferError as error:
-            better = await disk_threads.run(explain, error, text, location, request.cwd)
+            cwd = request.cwd if "local" in request.source_kinds else None
+            better = await disk_threads.run(explain, error, text, location, cwd)
             if better is None:
                 raise
             raise better from None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
 
+from aioresilient._model.allowed_sources import check_sources
 from aioresilient._model.entry import Entry
 from aioresilient._model.manifest import Manifest
 from aioresilient._model.request import Request
@@ -42,6 +43,7 @@ class SourceTable:
         self._credentials = _credentials(settings, request)
         token = settings.token if request.token is None else request.token
         self.hub = HubSource(clients, self._credentials, endpoint=settings.endpoint, token=token)
+        check_sources(request, self.hub.endpoint)
         self._http = HttpSource(clients, self._credentials)
         self._made: dict[str, Source] = {}
 
@@ -79,7 +81,7 @@ class SourceTable:
         """Equal for two calls only if their requests for this file would be the same."""
         headers = tuple((origin, tuple(h.items())) for origin, h in self._credentials.items() if h)
         urls = tuple(url if "://" in url else self._request.absolute(url) for url in entry.urls)
-        return urls, entry.size, entry.version, headers
+        return urls, entry.size, entry.version, headers, self._request.max_bytes
 
 
 def _credentials(settings: Settings, request: Request) -> dict[str, dict[str, str]]:
