@@ -12,7 +12,8 @@ The package is layered, and each line imports only from the lines above it::
     _requests                connection limits and retries, for every request
     _resolve                 from the text of a source to a manifest
     _engine                  the transfer; start reading at `_engine/transfer.py`
-    _api _cluster            `Client`, `Job` and the functions; the plan for many nodes
+    _cluster _workers        the same transfer on many nodes, and in worker processes
+    _api                     `Client`, `Job` and the functions
     sync storage testing types
     integrations
     _cli
