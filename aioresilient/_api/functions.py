@@ -75,6 +75,7 @@ async def prefetch(
         checksums: The path or URL of a checksum list, which names the files under `source`.
         token: For the Hub. None looks where huggingface_hub does, and False sends none.
         cache_dir: The Hugging Face cache, instead of the usual one.
+        content_disposition: Name the file of a URL as its server suggests.
         fresh: Drop what earlier calls left unfinished.
         delete: Remove the files that another version of the source left in the folder.
         max_bytes: Refuse files that total more than this many bytes, or text such as "20G".
@@ -134,7 +135,8 @@ async def fetch(
         sha256: The digest that the file must have.
         headers: Sent to the origin of `url`, and to no mirror or redirect elsewhere.
 
-    `mirrors`, `token`, `fresh`, `max_rate`, `progress` and `timeout` are as in `prefetch`.
+    `mirrors`, `token`, `content_disposition`, `fresh`, `max_rate`, `progress` and `timeout` are as
+    in `prefetch`.
     """
     [path] = await start(fetch_request(url, to, options), options.get("progress"), max_rate).wait()
     return path

@@ -22,6 +22,7 @@ Listener = Callable[[Progress], object] | bool | None
 class _Common(TypedDict, total=False):
     mirrors: StrPath | Iterable[StrPath] | None
     token: str | bool | None
+    content_disposition: bool
     progress: Listener
     timeout: float | timedelta | None
 
@@ -110,6 +111,7 @@ def _request(
         mirrors=_items("mirrors", options.get("mirrors"), _path_or_url),
         checksums=_path_or_url("checksums", options.get("checksums")),
         sha256=_text("sha256", options.get("sha256")),
+        content_disposition=bool(options.get("content_disposition")),
         headers=checked_headers(options.get("headers") or {}),
         token=checked_token(options.get("token")),
         cache_dir=_local_path("cache_dir", options.get("cache_dir")),

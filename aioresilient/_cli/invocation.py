@@ -90,6 +90,7 @@ def _for_first_argument(options: Options, output: Output) -> Invocation:
         mirrors=options.mirrors,
         checksums=options.checksums,
         sha256=options.sha256,
+        content_disposition=options.content_disposition,
         cache_dir=options.cache_dir,
         fresh=options.fresh or options.force_download,
         distrust=options.force_download,

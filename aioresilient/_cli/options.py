@@ -23,6 +23,7 @@ class Options:
     exclude: tuple[str, ...]
     weights: str | None
     sha256: str | None
+    content_disposition: bool
     mirrors: tuple[str, ...]
     manifests: tuple[str, ...]
     checksums: str | None
@@ -158,6 +159,9 @@ def source_options(command: F) -> F:
         ),
         click.option(
             "--sha256", metavar="HEX", callback=_not_empty, help="The digest of a single file."
+        ),
+        click.option(
+            "--content-disposition", is_flag=True, help="Name a URL's file as its server suggests."
         ),
         click.option(
             "--mirror",

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from aioresilient._model.location import (
+    HttpLocation,
     HubMirror,
     RepoLocation,
     locked_to,
@@ -88,6 +89,11 @@ def _no_url(usage: Usage) -> bool:
     )
 
 
+def _named_by_listing(usage: Usage) -> bool:
+    plain_url = any(isinstance(source, HttpLocation) for source in _locations(usage))
+    return bool(usage.sources) and (not plain_url or "checksums" in usage.options)
+
+
 def _no_transfer(usage: Usage) -> bool:
     only_checks = usage.command == "verify" and "repair" not in usage.options
     return only_checks or "dry_run" in usage.options
@@ -142,6 +148,9 @@ RULES: Mapping[str, tuple[Rule, ...]] = {
     "transport": _CLIENT_WIDE,
     "retry": _CLIENT_WIDE,
     # To where.
+    "content_disposition": (
+        Rule(_named_by_listing, "is ignored: it names only the file of a plain http(s) URL"),
+    ),
     "to": _ALWAYS_APPLIES,
     "delete": _CHECKED_LATER,
     "cache_dir": (

@@ -44,6 +44,8 @@ class Request:
     piped: dict[str, bytes] = field(default_factory=dict, repr=False, compare=False)
     """What has been read from a pipe, by its path. A pipe cannot be read again."""
     sha256: str | None = None
+    content_disposition: bool = False
+    """The file of a URL takes the name that its server suggests."""
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     """For the origin of the source alone."""
     token: str | bool | None = field(default=None, repr=False)

@@ -45,6 +45,7 @@ class SourceTable:
         self.hub = HubSource(clients, self._credentials, endpoint=settings.endpoint, token=token)
         check_sources(request, self.hub.endpoint)
         self._http = HttpSource(clients, self._credentials)
+        self.hub.content_disposition = self._http.content_disposition = request.content_disposition
         self._made: dict[str, Source] = {}
 
     def of(self, url: str) -> Source:

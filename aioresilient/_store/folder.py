@@ -117,7 +117,8 @@ class Folder(Layout):
         if update is None or self._ownership is None or not os.path.exists(self.root):
             return
         # To replace a file that the call names, or one that fails `verify`, is the call's purpose.
-        if update.may_overwrite and (update.source is None or self.distrust):
+        named = update.source is None and not update.request.content_disposition
+        if update.may_overwrite and (named or self.distrust):
             return
         foreign = self._ownership.foreign(e.path for e in update.entries if self._would_replace(e))
         if foreign and not update.may_overwrite:

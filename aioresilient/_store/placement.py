@@ -11,6 +11,7 @@ from aioresilient._model.record import record
 from aioresilient._model.request import Request, StrPath
 from aioresilient._model.resolved import Resolved
 from aioresilient._model.urls import redact
+from aioresilient._progress.log import logger
 from aioresilient._store.files import status_of
 from aioresilient._store.folder import Folder
 from aioresilient._store.hub_cache import HubCache
@@ -136,4 +137,6 @@ def _file_path(request: Request, name: str) -> str:
         return os.path.join(to, name)
     if status_of(to) is not None and not os.path.isfile(to):
         raise DiskError(f"{to} is not a regular file, and would be replaced; choose another name")
+    if request.content_disposition:
+        logger.warning("Content-Disposition is ignored: the destination %r names the file", to)
     return to

@@ -3,24 +3,36 @@
 import asyncio
 import contextlib
 from collections.abc import Hashable, Mapping
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, cast
 
 from aioresilient._model.entry import Entry
 from aioresilient._model.failures import TransientError
 from aioresilient._model.urls import file_name, origin_of, redact
-from aioresilient._sources.base import Listing, Reader, Retrier, Source, listed_version
+from aioresilient._sources.base import (
+    Listing,
+    Reader,
+    Retrier,
+    Source,
+    listed_version,
+    with_read_timeout,
+)
 from aioresilient._sources.clients import Clients
 from aioresilient.errors import TransferError, UnavailableError
 
 if TYPE_CHECKING:
     from aioresilient._http.client import Page
     from aioresilient._http.response import Response
+    from aioresilient._sources.http.reader import HttpReply
 
 _WORTH_A_HEAD = 2 << 20
 """For a larger file on a Hub, one HEAD finds the signed URL that all its ranges then use."""
 
 
 class HttpSource(Source):
+    content_disposition = False
+    """Name a file as its server suggests."""
+
     def __init__(self, clients: Clients, credentials: Mapping[str, Mapping[str, str]]) -> None:
         """`credentials` are headers, by the origin that may see them."""
         self._clients = clients
@@ -29,7 +41,25 @@ class HttpSource(Source):
     async def list(self, url: str, retrier: Retrier) -> Listing:
         """HTTP has no listings, and the first reply of a download tells the size and version."""
         entry = Entry(path=file_name(url), urls=(url,))
+        if self.content_disposition and not self.offline:
+            entry = replace(entry, path=await self._suggested_name(entry, retrier) or entry.path)
         return Listing(entry.path, (entry,), single=True)
+
+    async def _suggested_name(self, entry: Entry, retrier: Retrier) -> str | None:
+        """A GET of one byte, since a signed URL refuses a HEAD."""
+        from aioresilient._sources.http.disposition import suggested_name
+
+        await self.prepare(entry.urls[0])
+        reader = self.reader(entry.urls[0], entry)
+
+        async def request(timeout: float) -> str | None:
+            timeout = max(timeout, self.reply_timeout)
+            reply = await with_read_timeout(lambda _: reader.open((0, 1)), timeout, reader.name)
+            reply.close()
+            headers = cast("HttpReply", reply).response.headers
+            return suggested_name(headers.get("content-disposition", ""))
+
+        return await retrier(request, reader.host, reader.name)
 
     def reader(self, url: str, entry: Entry) -> Reader:
         from aioresilient._sources.http.reader import HttpReader
