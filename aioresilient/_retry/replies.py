@@ -7,11 +7,14 @@ TRANSIENT_STATUSES = frozenset({408, 425, 429, 500, 502, 503, 504, 520, 521, 522
 
 
 def status_of(error: BaseException) -> int | None:
-    reply = _reply(error)
-    if isinstance(reply, dict):
-        status = reply.get("ResponseMetadata", {}).get("HTTPStatusCode")  # botocore
-    else:
-        status = getattr(reply, "status_code", None) or getattr(reply, "status", None)
+    try:
+        reply = _reply(error)
+        if isinstance(reply, dict):
+            status = reply.get("ResponseMetadata", {}).get("HTTPStatusCode")  # botocore
+        else:
+            status = getattr(reply, "status_code", None) or getattr(reply, "status", None)
+    except Exception:
+        return None  # A property that raises must not take the place of the caller's error.
     return status if isinstance(status, int) and 300 <= status < 600 else None
 
 

@@ -1,7 +1,6 @@
 """OpenTelemetry metrics and span events, for every policy and transfer of the process."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 
 from aioresilient import __version__
 from aioresilient._progress.process import all_transfers
@@ -87,9 +86,8 @@ def _describe(error: BaseException | None) -> _Attributes:
     if error is None:
         return {}
     labels: _Attributes = {"error.type": type(error).__name__}
-    with suppress(Exception):  # An error of a shape that we do not know still counts.
-        if status := status_of(error):
-            labels["http.response.status_code"] = status
+    if status := status_of(error):
+        labels["http.response.status_code"] = status
     return labels
 
 
