@@ -1,5 +1,6 @@
 """Requests that move no file's bytes, such as for a page of a listing."""
 
+import contextlib
 from collections.abc import Awaitable, Callable
 from time import monotonic
 from typing import Self, TypeVar, cast
@@ -34,6 +35,7 @@ class MetadataRetrier:
 
         async def attempt(slot: Slot) -> T:
             nonlocal exceeded
+            retry.queueing.close()
             timeout, since = retry.read_timeout(exceeded), monotonic()
             try:
                 result = await request(timeout)
@@ -48,7 +50,7 @@ class MetadataRetrier:
             slot.host.note_success()
             return result
 
-        with timer.running():
+        with timer.running(), retry.queueing:
             return cast(T, await retry.run(attempt))
 
 
@@ -58,14 +60,17 @@ class _TimedRetry(RequestRetry):
     ) -> None:
         super().__init__(limits, host, SlotOwner(), counters, name)
         self._timer = timer
+        self.queueing = contextlib.ExitStack()
+        """Pauses the timer until an attempt has its slot, and has passed the policy's own limit."""
 
     async def ready(self) -> bool:
         if self._host.paused_until > monotonic():  # This wait is the host's doing, and not ours.
             self._timer.note_failure()
-            return await super().ready()
-        with self._timer.paused():
-            return await super().ready()
+        else:
+            self.queueing.enter_context(self._timer.paused())
+        return await super().ready()
 
     def retrying(self, event: RetryEvent) -> None:
         super().retrying(event)
+        self.queueing.close()
         self._timer.note_failure()

@@ -7,7 +7,7 @@ import threading
 import huggingface_hub
 import pytest
 
-from aioresilient import Client, Manifest, sync
+from aioresilient import Client, Manifest, RateLimit, Retry, sync
 from aioresilient._requests import outage
 from aioresilient._resolve import hub as resolver
 from aioresilient.errors import AccessDeniedError, NotFoundError, TransferError
@@ -67,6 +67,16 @@ def test_time_in_the_clients_own_queue_is_no_outage(hub, repo, server, tmp_path,
         assert job.result().name == moved
         other.result()
     assert "unavailable" not in caplog.text
+
+
+def test_time_in_the_policys_own_limit_is_no_outage(hub, repo, impatient):
+    sync.prefetch("org/model")
+    moved, limit = repo.commit({"config.json": b"{}"}), RateLimit(concurrency=1)
+    with Client(retry=Retry(limit=limit)) as client:
+        with limit:
+            job = client.start_prefetch("org/model")
+            threading.Event().wait(1)
+        assert job.result().name == moved
 
 
 @pytest.mark.parametrize("fault", [{"status": 503}, {"drop": True}, {"delay": 600}], ids=str)
