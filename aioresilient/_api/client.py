@@ -69,7 +69,7 @@ class Client:
             retry=retry,
             transport=transport,
         )
-        self._runner = EngineRunner(replace(settings, keep_idle=True), checked_kinds(sources))
+        self._runner = EngineRunner(settings, checked_kinds(sources))
 
     @overload
     async def prefetch(

@@ -2,17 +2,14 @@
 
 import asyncio
 import contextlib
-import resource
 from collections.abc import AsyncIterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from aioresilient._engine.file import OpenFileLimit
 from aioresilient._engine.manifest import SharedLimits
 from aioresilient._engine.operation import Operation
 from aioresilient._engine.single_flight import SingleFlight
-from aioresilient._engine.sinks.disk_claim import Batches
 from aioresilient._model.failures import RestartError
 from aioresilient._model.manifest import Manifest
 from aioresilient._model.request import Request
@@ -20,11 +17,13 @@ from aioresilient._model.resolved import Resolved
 from aioresilient._model.settings import Settings
 from aioresilient._progress.tracker import ProgressTracker
 from aioresilient._requests.limiter import ConnectionLimiter
+from aioresilient._requests.open_files import OpenFileLimit
 from aioresilient._requests.retrying import RequestLimits
 from aioresilient._resolve.hub_api import SharedHubState
 from aioresilient._retry import as_outer
 from aioresilient._sources.clients import Clients
 from aioresilient._sources.table import SourceTable
+from aioresilient._store.claim import SMALL
 from aioresilient._store.scan import Inventory
 
 if TYPE_CHECKING:
@@ -36,9 +35,7 @@ class Engine:
     """It holds what a client's calls share, and is valid in the process that made it."""
 
     def __init__(self, settings: Settings) -> None:
-        descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        descriptors = descriptors if descriptors > 0 else 1 << 20
-        connections = max(1, min(settings.connections, descriptors // 4))
+        connections = settings.connections
         limiter = ConnectionLimiter(connections, settings.max_rate)
         self.settings = settings
         self._most_connections = connections
@@ -48,11 +45,10 @@ class Engine:
             policy=settings.policy,
             restart_policy=as_outer(settings.policy),
             timeouts=settings.timeouts,
-            has_answered=self._clients.has_answered,
+            is_reachable=self._clients.is_reachable,
         )
-        self._shared = SharedLimits(requests, OpenFileLimit(descriptors), SingleFlight())
+        self._shared = SharedLimits(requests, OpenFileLimit(SMALL), SingleFlight())
         self._sending = replace(requests, limiter=ConnectionLimiter(connections, settings.max_rate))
-        self._batches = Batches()
         self._hubs = SharedHubState()
         self._calls = 0
 
@@ -99,8 +95,8 @@ class Engine:
         try:
             async with deadline:
                 sources = SourceTable(self._clients, self.settings, request)
-                yield Operation(request, tracker, sources, self._shared, self._batches, self._hubs)
-            keep_idle = self.settings.keep_idle
+                yield Operation(request, tracker, sources, self._shared, self._hubs)
+            keep_idle = True  # For a few seconds, in case another call follows.
         except RestartError as error:
             raise error.final from None
         except TimeoutError:

@@ -1,6 +1,5 @@
 """One file of a transfer, under the retry policy."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 
@@ -12,49 +11,14 @@ from aioresilient._model.entry import Entry
 from aioresilient._model.failures import ContentError, DestinationError, MirrorsFailedError
 from aioresilient._model.paths import printable
 from aioresilient._progress.counters import Counters
+from aioresilient._requests.open_files import OpenFileLimit
 from aioresilient._requests.restart import Restart
 from aioresilient._requests.retrying import RequestLimits
 from aioresilient._sources.table import SourceTable
-from aioresilient._store.claim import SMALL
 
 FileAttempt = Callable[["FileTransfer"], Awaitable[LocalCopy]]
 
 _RESTARTS_THE_FILE = (ContentError, DestinationError, MirrorsFailedError)
-_HUGE = 64 << 20
-
-
-class OpenFileLimit:
-    """How many files an engine works on at once, so that it stays within `descriptors`.
-
-    A small file holds two and a large one three, and connections get a quarter of them all. These
-    shares leave a sixth to the rest of the program.
-    """
-
-    def __init__(self, descriptors: int) -> None:
-        self._limits = {
-            "small": max(1, min(256, descriptors // 6)),
-            "large": max(1, min(48, descriptors // 24)),
-            "unsized": max(1, min(128, descriptors // 24)),
-        }
-        self._semaphores = {kind: asyncio.Semaphore(most) for kind, most in self._limits.items()}
-
-    def semaphore(self, entry: Entry) -> asyncio.Semaphore:
-        return self._semaphores[_kind(entry)]
-
-    def batches(self, entries: Sequence[Entry]) -> list[tuple[list[Entry], int]]:
-        """One call's files by size, so that no kind waits behind another, and each kind's limit."""
-        large = self._limits["large"]
-        # Few huge files at once: they land one after another, and each is hashed in step.
-        limits = self._limits | {"huge": max(1, large // 6), "large": max(1, large * 2 // 3)}
-        by_kind: dict[str, list[Entry]] = {}
-        for entry in entries:
-            kind = "huge" if (entry.size or 0) > _HUGE else _kind(entry)
-            by_kind.setdefault(kind, []).append(entry)
-        return [(by_kind[kind], limits[kind]) for kind in sorted(by_kind)]
-
-
-def _kind(entry: Entry) -> str:
-    return "unsized" if entry.size is None else "small" if entry.size <= SMALL else "large"
 
 
 class FileTransfer:
@@ -81,7 +45,7 @@ class FileTransfer:
     async def run(self, attempt: FileAttempt, open_files: OpenFileLimit | None) -> LocalCopy:
         """Call `attempt`, and again after wrong bytes or a failure of the destination."""
         policy, name = self._limits.restart_policy, printable(self.entry.path)
-        async with open_files.semaphore(self.entry) if open_files else nullcontext():
+        async with open_files.hold(self.entry) if open_files else nullcontext():
             restart = Restart(policy, _RESTARTS_THE_FILE, self.counters, name)
             return await restart.run(lambda: attempt(self))
 

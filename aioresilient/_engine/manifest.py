@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Sequence
 from pathlib import Path
 
-from aioresilient._engine.file import FileAttempt, FileTransfer, OpenFileLimit
+from aioresilient._engine.file import FileAttempt, FileTransfer
 from aioresilient._engine.peers import Peers
 from aioresilient._engine.single_flight import SingleFlight
 from aioresilient._engine.sinks.base import Destination, LocalCopy
@@ -14,6 +14,7 @@ from aioresilient._model.record import record
 from aioresilient._progress.log import logger
 from aioresilient._progress.tracker import ProgressTracker
 from aioresilient._requests.metadata import MetadataRetrier
+from aioresilient._requests.open_files import OpenFileLimit
 from aioresilient._requests.retrying import RequestLimits
 from aioresilient._resolve.probe import confirm_empty
 from aioresilient._sources.table import SourceTable

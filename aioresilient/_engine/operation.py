@@ -49,14 +49,13 @@ class Operation:
         tracker: ProgressTracker,
         sources: SourceTable,
         shared: SharedLimits,
-        batches: Batches,
         hubs: SharedHubState,
     ) -> None:
         self.request = request
         self.tracker = tracker
         self.sources = sources
         self.shared = shared
-        self._batches = batches
+        self._batches = Batches()
         self._retrier = MetadataRetrier(shared.requests, tracker.general)
         self._disk = DiskRetrier(shared.requests.restart_policy, tracker.general)
         self._cache = CacheSettings(

@@ -2,15 +2,17 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from aioresilient._engine.file import FileTransfer
 from aioresilient._engine.sinks.base import LocalCopy
 from aioresilient._model.entry import Entry
 from aioresilient._progress.tracker import ProgressTracker
-from aioresilient._tasks.threads import cancel_and_wait, ended
+from aioresilient._tasks.caller import Caller, current_caller
+from aioresilient._tasks.threads import cancel_and_wait, ended, is_stuck
 from aioresilient.errors import IntegrityError, UnavailableError
 
+_CHECK_EVERY = 0.5
 _SHARED_FAILURES = (IntegrityError, UnavailableError)
 
 
@@ -19,6 +21,8 @@ class _Flight:
     file: FileTransfer
     task: asyncio.Task[LocalCopy]
     """It belongs to no caller's group, since it may outlive the caller that started it."""
+    owner: Caller = field(default_factory=current_caller.get)
+    """Whose destination it writes to."""
     callers: int = 0
 
 
@@ -38,6 +42,8 @@ class SingleFlight:
         copies: list[LocalCopy] = []
         while not copies and (flight := self._flights.get(key)) is not None:
             await self._join(key, flight, entry, tracker)
+            if not flight.task.done() or flight.task.cancelled():
+                break
             error = flight.task.exception()
             if error is None:
                 copies.append(flight.task.result())
@@ -54,10 +60,14 @@ class SingleFlight:
     async def _join(
         self, key: Hashable, flight: _Flight, entry: Entry, tracker: ProgressTracker
     ) -> None:
+        """Wait for its end, unless it is another caller's, whose disk has hung."""
         tracked = tracker.track(entry, flight.file.counters)
         flight.callers += 1
         try:
-            await ended(flight.task)
+            if flight.owner is current_caller.get():
+                await ended(flight.task)
+            while not flight.task.done() and not is_stuck(flight.owner):
+                await asyncio.wait([flight.task], timeout=_CHECK_EVERY)
         finally:
             tracker.untrack(tracked)
             flight.callers -= 1

@@ -137,8 +137,10 @@ class HttpClient:
         """One request with just these headers, as a signature needs. No redirect is followed."""
         return await self._transport_for(address.origin).send(method, address, headers, body)
 
-    def has_answered(self, origin: str) -> bool:
-        return origin in self._answered
+    def is_reachable(self, origin: str) -> bool:
+        """Whether it has ever accepted a connection."""
+        transports = (self._native, *self._httpx.values())
+        return origin in self._answered or any(each.has_connected(origin) for each in transports)
 
     def preconnect(self, url: str, count: int) -> None:
         """In the background, have up to `count` connections idle or on their way."""

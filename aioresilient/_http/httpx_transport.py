@@ -31,6 +31,7 @@ class HttpxTransport:
         self._proxy = proxy
         self._transport = transport
         self._tasks: set[asyncio.Task[None]] = set()
+        self._connected: set[str] = set()
 
     @classmethod
     def for_proxy(cls, proxy: str, trust: Trust = None) -> "HttpxTransport":
@@ -62,6 +63,9 @@ class HttpxTransport:
             _cancel_once(task)
             raise
 
+    def has_connected(self, origin: str) -> bool:
+        return origin in self._connected
+
     def preconnect(self, origin: Origin, count: int) -> None:
         """httpx2 connects only for a request."""
 
@@ -79,7 +83,14 @@ class HttpxTransport:
         self, request: httpx2.Request, address: Address, head: asyncio.Future[Response]
     ) -> None:
         chunks: Chunks = asyncio.Queue(_READ_AHEAD)
+
+        async def trace(event: str, info: object) -> None:
+            if event.endswith("send_request_headers.complete"):
+                self._connected.add(address.origin.key)
+
         try:
+            request = request
+            request.extensions["trace"] = trace
             reply = await self._transport.handle_async_request(request)
             try:
                 head.set_result(_HttpxResponse(address, reply, chunks))

@@ -11,6 +11,7 @@ from aioresilient._http.proxies import refused_by_proxy
 from aioresilient._http.response import Response
 from aioresilient._model.failures import MissingRevisionError, TransientError
 from aioresilient._model.paths import printable, quoted
+from aioresilient._model.refusals import unexplained
 from aioresilient._model.urls import redact
 from aioresilient._retry.classify import TRANSIENT_STATUSES, asked_wait
 from aioresilient.errors import AccessDeniedError, NotFoundError, TransferError, UnavailableError
@@ -57,13 +58,14 @@ async def refusal(
         return error
     answer = f"{shown_url:.200} answered HTTP {status}"
     if status in (401, 403):
-        return AccessDeniedError(f"{answer}; check the credentials, or ask for a fresh link")
+        denial = AccessDeniedError(f"{answer}; check the credentials, or ask for a fresh link")
+        return unexplained(denial) if status == 403 else denial
     if status in (402, 451):
         reason = "payment is required" if status == 402 else "it is withheld for legal reasons"
         return AccessDeniedError(f"{answer}: {reason}; ask its owner for access")
     if status in (404, 410):
         return NotFoundError(f"{shown_url:.200} does not exist (HTTP {status}); check the URL")
-    return UnavailableError(f"{answer} instead of the file; check the URL")
+    return unexplained(UnavailableError(f"{answer} instead of the file; check the URL"))
 
 
 def _hub_code(response: Response, body: bytes, *, hub: bool) -> str:

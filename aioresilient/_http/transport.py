@@ -32,6 +32,9 @@ class Transport(Protocol):
         Raises `TransientError` if another try may work, and else a `TransferError`.
         """
 
+    def has_connected(self, origin: str) -> bool:
+        """Whether a request has ever been sent to `origin`, answered or not."""
+
     def preconnect(self, origin: Origin, count: int) -> None:
         """A hint that `count` requests to `origin` will follow."""
 

@@ -7,7 +7,9 @@ from typing import Any
 from aioresilient._retry import Backoff, Retry
 
 DEFAULT_CONNECTIONS = 128
-DEFAULT_POLICY = Retry(attempts=None, timeout=120.0, backoff=Backoff(initial=0.1, maximum=10.0))
+_BACKOFF = Backoff(initial=0.1, maximum=10.0, multiplier=1.5)
+"""A wait is then about half as long as the outage so far, so a short one ends soon for us too."""
+DEFAULT_POLICY = Retry(attempts=None, timeout=120.0, backoff=_BACKOFF)
 """To the engine, `attempts` and `timeout` count from the last new byte."""
 
 
@@ -18,7 +20,7 @@ class Timeouts:
     read: float = 4.0
     """After which a silent connection is first replaced. Each time, the wait doubles."""
     first_reply: float = 15.0
-    """After which a host that has never answered is given up."""
+    """After which a host that has never accepted a connection is given up."""
     failover: float = 5.0
     """Without progress, after which a file that has no digest goes to its next mirror."""
     checkpoint: float = 0.1
@@ -43,8 +45,6 @@ class Settings:
     max_rate: float | None = None
     policy: Retry = DEFAULT_POLICY
     transport: Callable[[], Any] | None = None
-    keep_idle: bool = False
-    """Connections stay open for a moment after the last call has succeeded, for the next one."""
     timeouts: Timeouts = Timeouts()
     transient_statuses: frozenset[int] = frozenset()
     """HTTP statuses to retry beside the usual ones."""

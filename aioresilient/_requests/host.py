@@ -1,7 +1,6 @@
 """What is known of one host, and of the requests that are open to it."""
 
 import asyncio
-import math
 from collections import deque
 from dataclasses import dataclass, field
 from time import monotonic, thread_time
@@ -52,6 +51,7 @@ class Slot:
     def note_answer(self, read_timeout: float) -> None:
         assert self.waiting_since is not None
         self.answered_at = monotonic()
+        self.caller.served_by.add(self.host.name)
         self.host.note_answer(self.answered_at - self.waiting_since)
         self.read_timeout, self.waiting_since = read_timeout, None
 
@@ -101,8 +101,6 @@ class Host:
         self.avoid_until = 0.0
         """Until then, files that have another mirror go there."""
         self.last_release = 0.0
-        self.last_served = -math.inf
-        """When a request that it had accepted last ended."""
         self.warned_until = 0.0
         """Until then, failing over from it deserves no further warning."""
         self._avoid_for = 0.0
@@ -160,8 +158,6 @@ class Host:
 
     def note_end(self, slot: Slot, now: float) -> None:
         self.last_release = now
-        if slot.answered_at:
-            self.last_served = now
         self._self_limited &= bool(self.slots)  # No inspection of an idle host would clear it.
         if slot.answered_at and slot.received:
             share = (slot.answered_at - slot.opened_at) / max(now - slot.opened_at, 1e-6)

@@ -11,11 +11,13 @@ from time import monotonic
 from typing import TypeVar
 
 from aioresilient._model.failures import RestartError, TransientError
+from aioresilient._model.refusals import is_unexplained
 from aioresilient._model.settings import Timeouts
 from aioresilient._progress.counters import Counters
 from aioresilient._progress.log import describe, logger
 from aioresilient._requests.host import Host, Slot, SlotOwner
 from aioresilient._requests.limiter import ConnectionLimiter
+from aioresilient._requests.rationing import RationedError, RefusalHistory
 from aioresilient._retry import (
     ProgressProbe,
     Retry,
@@ -29,6 +31,7 @@ from aioresilient.errors import CircuitOpenError, UnavailableError
 T = TypeVar("T")
 
 LONGEST_READ_TIMEOUT = 60.0
+_FIRST_BYTE_GROWTH = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,8 +43,8 @@ class RequestLimits:
     restart_policy: Retry
     """The same policy, for starting again what consists of such requests."""
     timeouts: Timeouts
-    has_answered: Callable[[str], bool]
-    """Whether any reply has come from a host, if only an error."""
+    is_reachable: Callable[[str], bool]
+    """Whether a host has ever accepted a connection."""
 
 
 class RequestRetry(ProgressProbe):
@@ -65,6 +68,7 @@ class RequestRetry(ProgressProbe):
         self._slot: Slot | None = None
         self._queued = 0.0
         self._has_failed = False
+        self._refusals = RefusalHistory()
 
     async def run(self, request: Callable[[Slot], Awaitable[T]]) -> T | None:
         """`request` makes one try. The result is None if `ready` has called the attempts off."""
@@ -74,6 +78,9 @@ class RequestRetry(ProgressProbe):
             try:
                 return await request(self._slot)
             except Exception as error:
+                if is_unexplained(error) and self._may_be_rationed(self._slot):
+                    self._note_failure(rationed := RationedError(error))
+                    raise rationed from None
                 if self._is_request_failure(error):
                     self._note_failure(error)
                 raise
@@ -82,6 +89,8 @@ class RequestRetry(ProgressProbe):
 
         try:
             return await call_while_progressing(self._limits.policy, attempt, self)
+        except RationedError as error:
+            raise error.refusal from None
         except Exception as error:
             if self._is_request_failure(error) or isinstance(error, CircuitOpenError):
                 raise self._unavailable(error) from error
@@ -92,12 +101,21 @@ class RequestRetry(ProgressProbe):
     def read_timeout(self, exceeded: float) -> float:
         """How long to wait for a byte, after a wait of `exceeded` seconds was not enough."""
         wait = max(2 * exceeded, 3 * self._host.latency)
+        longest = LONGEST_READ_TIMEOUT
+        if self._reachable and not self._file_served:
+            # It may be making or fetching the file, and start all over for each request.
+            wait, longest = max(wait, _FIRST_BYTE_GROWTH * exceeded), LONGEST_ASKED_WAIT
         if exceeded:  # One last try that fills the time is better than one that overruns it.
             left = self.time_cap - exceeded
-            wait = min(wait, left) if self._answered or left == math.inf else left
-        wait = max(self._limits.timeouts.read, min(wait, LONGEST_READ_TIMEOUT))
+            wait = min(wait, left) if self._reachable or left == math.inf else left
+        wait = max(self._limits.timeouts.read, min(wait, longest))
         policy = self._limits.policy
         return min(policy.attempt_timeout or wait, policy.timeout or math.inf)
+
+    @property
+    def _file_served(self) -> bool:
+        """Whether any request has got bytes of this file from this host."""
+        return self.own > 0
 
     # What the retry asks.
 
@@ -111,7 +129,7 @@ class RequestRetry(ProgressProbe):
 
     @property
     def time_cap(self) -> float:
-        first_reply = math.inf if self._answered else self._limits.timeouts.first_reply
+        first_reply = math.inf if self._reachable else self._limits.timeouts.first_reply
         return min(first_reply, self._give_up_after)
 
     def handles(self, error: Exception) -> bool:
@@ -157,6 +175,9 @@ class RequestRetry(ProgressProbe):
     def _is_request_failure(self, error: Exception) -> bool:
         return not isinstance(error, RestartError) and is_transient(error)
 
+    def _may_be_rationed(self, slot: Slot) -> bool:
+        return self._refusals.in_doubt(slot, file_served=self._file_served)
+
     def _note_failure(self, error: Exception) -> None:
         """Tell the limiter what the failure says about the host."""
         host, now = self._host, monotonic()
@@ -177,8 +198,8 @@ class RequestRetry(ProgressProbe):
         self._counters.wait(f"waiting out a rate limit of {self._host.name}", left)
 
     @property
-    def _answered(self) -> bool:
-        return self._host.answered or self._limits.has_answered(self._host.name)
+    def _reachable(self) -> bool:
+        return self._host.answered or self._limits.is_reachable(self._host.name)
 
     def _asks_too_much(self, error: Exception) -> bool:
         return _asked(error) > min(self._give_up_after, LONGEST_ASKED_WAIT)
@@ -187,7 +208,7 @@ class RequestRetry(ProgressProbe):
         advice, name = "run again later, which resumes", self.name
         if self._asks_too_much(error):
             advice = f"it asks for a wait of {_asked(error):,.0f} s, so run again then"
-        elif not self._answered:
+        elif not self._reachable:
             advice = "it never answered, so check the address, the network and any proxy"
         reason = describe(error)
         if reason.startswith(f"{name} "):

@@ -15,6 +15,7 @@ class Clients:
         """`spare` says how many more connections the engine could use now."""
         self._settings = settings
         self._max_idle = max_idle
+        self.parallel = settings.connections > 1
         self._spare = spare
         self._http: HttpClient | None = None
         self._buckets: Buckets | None = None
@@ -40,9 +41,9 @@ class Clients:
             self._buckets = Buckets(self._settings.buckets)
         return self._buckets
 
-    def has_answered(self, host: str) -> bool:
-        """Whether any reply has come from `host`, if only an error or a redirect."""
-        return self._http is not None and self._http.has_answered(host)
+    def is_reachable(self, host: str) -> bool:
+        """Whether `host` has ever accepted a connection."""
+        return self._http is not None and self._http.is_reachable(host)
 
     def close_idle(self) -> None:
         if self._http is not None:

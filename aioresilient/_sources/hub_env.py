@@ -47,8 +47,12 @@ def symlinks_disabled() -> bool:
 
 def download_timeout() -> float:
     """Seconds of silence that the user allows a server, or 0."""
+    return max(map(_seconds, ("HF_HUB_DOWNLOAD_TIMEOUT", "HF_HUB_ETAG_TIMEOUT")))
+
+
+def _seconds(variable: str) -> float:
     try:
-        return max(0.0, float(os.environ.get("HF_HUB_DOWNLOAD_TIMEOUT", "")))
+        return max(0.0, float(os.environ.get(variable, "")))
     except ValueError:
         return 0.0
 

@@ -1,5 +1,6 @@
 """Blocking calls on a destination's disk: in threads, and under the retry policy."""
 
+import errno
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar, TypeVarTuple
@@ -27,7 +28,9 @@ def destination_error(error: OSError | ClaimConflictError, folder: str, needed: 
     final = disk_error(error, folder, needed)
     if isinstance(error, FileNotFoundError):
         return PartialFileLostError(describe(error), final)
-    return DestinationError(describe(error), final) if is_transient_storage_error(error) else final
+    # Descriptors come free again, and the engine opens fewer files once it has counted them.
+    passes = error.errno in (errno.EMFILE, errno.ENFILE) or is_transient_storage_error(error)
+    return DestinationError(describe(error), final) if passes else final
 
 
 class DiskRetrier:

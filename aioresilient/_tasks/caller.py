@@ -13,10 +13,12 @@ class Caller:
 
     def __init__(self) -> None:
         self.slots = 0
+        self.served_by: set[str] = set()
+        """The hosts that have accepted a request for one of its files."""
         self.files: Counter[str] = Counter()
         """Open files, by kind."""
         self.in_threads: dict[object, float] = {}
-        """Blocking calls that are running, oldest first, and when each began."""
+        """Blocking calls that are running, and when each last showed a sign of life."""
         self.overdue: dict[object, float] = {}
         """Blocking calls that a cancel or a clean-up waits for, and until when."""
 

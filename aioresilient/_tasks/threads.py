@@ -8,6 +8,7 @@ threads at exit, so one call that is stuck on a dead NFS mount hangs the interpr
 import asyncio
 import contextlib
 import contextvars
+import math
 import os
 import threading
 from collections import Counter
@@ -33,8 +34,15 @@ _current = threading.local()
 def stop_if_cancelled() -> None:
     """Long blocking loops call this, so that a cancel need not wait for their end."""
     call = getattr(_current, "call", None)
-    if call is not None and not call.wanted:
-        raise asyncio.CancelledError
+    if call is not None:
+        call.caller.in_threads[call] = monotonic()
+        if not call.wanted:
+            raise asyncio.CancelledError
+
+
+def is_stuck(caller: Caller) -> bool:
+    """Whether one of its blocking calls has shown no sign of life for `STUCK_AFTER`."""
+    return monotonic() - min(caller.in_threads.copy().values(), default=math.inf) > STUCK_AFTER
 
 
 class ThreadCall(Generic[T]):

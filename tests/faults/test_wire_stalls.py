@@ -197,14 +197,20 @@ def test_a_server_that_allows_two_connections_is_read_on_two(server, tmp_path, r
 
 
 @pytest.mark.parametrize("source", ["{}/file.bin", "org/model"])
-@pytest.mark.parametrize("how", ["refused", "silent"])
-def test_a_host_that_never_answers_is_given_up_early(server, tmp_path, monkeypatch, source, how):
-    server.bend(delay=600)
-    url = dead_url() if how == "refused" else server.url
+def test_a_host_that_never_accepts_a_connection_is_given_up_early(tmp_path, monkeypatch, source):
+    url = dead_url()
     monkeypatch.setenv("HF_HUB_DOWNLOAD_TIMEOUT", "0.1")
     limits = {"read": 0.1, "first_reply": 0.4, "retry": brisk(timeout=600)}
     with pytest.raises(UnavailableError, match=f"^gave up on {url}.*; it never answered, so check"):
         download(source.format(url), tmp_path, endpoint=url, **limits)
+
+
+@pytest.mark.parametrize("source", ["{}/file.bin", "org/model"])
+def test_a_host_that_accepts_and_stays_silent_gets_the_policys_time(server, tmp_path, source):
+    server.bend(delay=600)
+    limits = {"read": 0.3, "first_reply": 0.01, "retry": brisk(timeout=1)}
+    with pytest.raises(UnavailableError, match=f"^gave up on {server.url}.*; run again later"):
+        download(source.format(server.url), tmp_path, endpoint=server.url, **limits)
     assert len(server.requests) <= 3
 
 

@@ -94,12 +94,12 @@ async def test_a_head_past_the_limit_is_refused_without_a_retry(session, head):
         await get(session, server.url)
 
 
-async def test_a_host_has_answered_once_any_head_came(session, server):
+async def test_a_host_is_reachable_once_any_head_came(session, server):
     with pytest.raises(TransientError, match="connection refused"):
         await get(session, dead_url())
     with pytest.raises(NotFoundError):
         await get(session, f"{server.url}/none")
-    assert (session.has_answered(dead_url()), session.has_answered(server.url)) == (False, True)
+    assert (session.is_reachable(dead_url()), session.is_reachable(server.url)) == (False, True)
 
 
 @pytest.mark.parametrize("bend", [{"delay": 60}, {"stall_after": 10}])

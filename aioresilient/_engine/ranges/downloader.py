@@ -203,7 +203,7 @@ class RetriedRange(RequestRetry):
         super()._note_failure(error)
         mirror, file = self._mirror, self._file
         mirror.failed_range = mirror.failed_range or self
-        if self._owner.slots:  # The file does not depend on it, so it earns no longer timeout.
+        if self._owner.slots > 1:  # The file does not depend on it: it earns no longer timeout.
             mirror.exceeded_timeout = 0.0
         if mirror.ranged and file.divisible and len(self._downloader.mirrors) == 1:
             # So that no other worker repeats the request before the backoff is over.

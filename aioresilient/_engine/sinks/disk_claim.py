@@ -34,7 +34,9 @@ _LONGEST_POLL = 0.25
 
 
 class Batches:
-    """Small files are locked in batches, and published in batches, across an engine's calls."""
+    """Small files are locked in batches, and published in batches. Each call has its own, so that a
+    hung mount holds up no other's files.
+    """
 
     def __init__(self) -> None:
         self.lock = Batcher(disk_threads, attempt_all)

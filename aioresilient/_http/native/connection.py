@@ -30,8 +30,6 @@ class Connection:
         self._answered = False
         self.head_bytes = 0
         """Bytes received while waiting for the head of the latest reply."""
-        self.was_idle = False
-        """It has been in the pool, so the server may have dropped it meanwhile."""
 
     async def send(
         self,

@@ -11,6 +11,7 @@ from aioresilient._http.tls import Trust
 from aioresilient.errors import TransferError
 
 IDLE_SECONDS = 5.0
+_BETWEEN_REQUESTS = 0.01
 _PRECONNECT_SECONDS = 10.0
 
 ConnectTask = asyncio.Task[Connection | None]
@@ -45,7 +46,6 @@ class ConnectionPool:
             connection.stream.close()
             return
         loop = asyncio.get_running_loop()
-        connection.was_idle = True
         connection.stream.watch_idle(partial(self._drop, connection))
         self._idle[connection.origin.key].append(connection)
         self._expiries[connection] = loop.time() + IDLE_SECONDS
@@ -74,6 +74,12 @@ class ConnectionPool:
             unclaimed.append(task)
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
+
+    def close_unused(self, origin: str) -> None:
+        """Close the origin's idle connections, but for those that are only between two requests."""
+        latest = asyncio.get_running_loop().time() + IDLE_SECONDS - _BETWEEN_REQUESTS
+        for connection in [each for each in self._idle[origin] if self._expiries[each] < latest]:
+            self._drop(connection)
 
     def close_idle(self) -> None:
         for tasks in self._unclaimed.values():

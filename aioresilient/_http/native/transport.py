@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from aioresilient._http.address import Address, Origin
+from aioresilient._http.native.backlog import BacklogWatch
 from aioresilient._http.native.pool import ConnectionPool
 from aioresilient._http.native.stream import describe
 from aioresilient._http.response import Response, transient_error
@@ -14,6 +15,11 @@ from aioresilient._model.failures import TransientError
 class NativeTransport:
     def __init__(self, max_idle: int, trust: Trust = None) -> None:
         self._pool = ConnectionPool(max_idle, trust)
+        self._backlog = BacklogWatch(self._pool.close_unused)
+        self._connected: set[str] = set()
+
+    def has_connected(self, origin: str) -> bool:
+        return origin in self._connected
 
     async def send(
         self,
@@ -24,15 +30,17 @@ class NativeTransport:
     ) -> Response:
         origin, pool = address.origin, self._pool
         try:
-            connection = pool.take_idle(origin) or await pool.open(origin)
-            try:
+            if connection := pool.take_idle(origin):
+                try:
+                    return await connection.send(method, address, headers, pool.release, body)
+                except OSError:
+                    # If the server closed it while it was idle, that is no failure of this request.
+                    if connection.head_bytes:
+                        raise
+            with self._backlog.first_request(origin.key):
+                connection = await (pool.connect(origin) if connection else pool.open(origin))
+                self._connected.add(origin.key)
                 return await connection.send(method, address, headers, pool.release, body)
-            except OSError:
-                if connection.head_bytes or not connection.was_idle:
-                    raise
-            # The server closed it while it was idle, which is no failure of this request.
-            connection = await pool.connect(origin)
-            return await connection.send(method, address, headers, pool.release, body)
         except TransientError:
             raise
         except OSError as error:

@@ -11,6 +11,7 @@ from aioresilient._http.response import Body, Response, read_up_to, transient_er
 from aioresilient._http.status import SUCCESS, refusal
 from aioresilient._model.failures import TransientError
 from aioresilient._model.ranges import ByteRange
+from aioresilient._model.scheduler import ENDLESS
 from aioresilient._model.urls import file_name, origin_of, redact
 from aioresilient._sources.base import Reply
 from aioresilient._sources.http import web_pages
@@ -193,6 +194,8 @@ class HttpReader:
     def _is_whole(self, length: int | None, span: ByteRange) -> bool:
         """Whether a plain 200 to a ranged request is surely the file, and not the slice."""
         start, stop = span
+        if span == (0, ENDLESS):
+            return True
         if self._size is not None and start == 0 and stop >= self._size:
             return length != stop or stop == self._size
         if length is None:

@@ -10,6 +10,7 @@ from aioresilient._http.response import Response
 from aioresilient._http.status import SUCCESS, is_transient_status, refusal
 from aioresilient._model.failures import TransientError
 from aioresilient._model.ranges import ByteRange
+from aioresilient._model.refusals import unexplained
 from aioresilient._model.urls import redact
 from aioresilient.errors import AccessDeniedError
 
@@ -68,11 +69,12 @@ class RedirectCache:
             await response.discard()
             if last:
                 break
-        raise AccessDeniedError(
+        denial = AccessDeniedError(
             f"{response.address.origin.key} refuses even a fresh link to "
             f"{redact(self._url):.200} (HTTP {response.status}); "
             "check that your network allows that host, or use a mirror"
         )
+        raise unexplained(denial)
 
     async def _get(self, address: Address, span: ByteRange | None) -> Response:
         return await self._client.request(

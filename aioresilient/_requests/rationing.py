@@ -1,0 +1,40 @@
+"""Telling a server that rations requests from one that denies the file.
+
+Either may answer 403. A refusal is in doubt if we have asked for more than one plain request would:
+others are open beside it, or came before it. It is then retried as a 429 is, beside fewer and
+fewer others, and is final once that has not helped.
+"""
+
+import math
+
+from aioresilient._model.failures import TransientError
+from aioresilient._requests.host import Slot
+
+_DOUBTS = 5
+_DOUBTS_IF_SERVED = 9
+"""With the default backoff they span about one second, and five."""
+
+
+class RationedError(TransientError):
+    def __init__(self, refusal: Exception) -> None:
+        super().__init__(str(refusal).partition(";")[0], pushback=True)
+        self.refusal = refusal
+        """What the caller gets if there is no further attempt."""
+
+
+class RefusalHistory:
+    """The unexplained refusals of one request's attempts."""
+
+    def __init__(self) -> None:
+        self._fewest_others = math.inf
+        self._despite_fewer = 0
+
+    def in_doubt(self, slot: Slot, *, file_served: bool) -> bool:
+        """Count a refusal. `file_served` says that other requests did get bytes of this file."""
+        others = len(slot.host.slots) - 1
+        if not others and slot.host.name not in slot.caller.served_by:
+            return False
+        if not others or others < self._fewest_others:
+            self._despite_fewer += 1
+        self._fewest_others = min(self._fewest_others, others)
+        return self._despite_fewer <= (_DOUBTS_IF_SERVED if file_served else _DOUBTS)
