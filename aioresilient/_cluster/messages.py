@@ -9,7 +9,6 @@ from typing import Any, Protocol
 from aioresilient._cluster.chunks import Chunk
 from aioresilient._model.entry import Entry
 from aioresilient._model.request import Request
-from aioresilient._model.resolved import Resolved
 from aioresilient._model.settings import Settings
 from aioresilient._progress.snapshot import Progress
 from aioresilient.errors import TransferError
@@ -21,7 +20,7 @@ class RoundSpec:
 
     settings: Settings
     request: Request
-    resolved: Resolved
+    """It is `partial` in a round that only describes files which cannot be read in parts."""
     offline: bool
     stall_timeout: float
     open_files: int
@@ -31,10 +30,8 @@ class RoundSpec:
     chunks: Sequence[Chunk] = ()
     mirror: int | None = None
     """Which of a file's mirrors to read from, after all together gave wrong bytes."""
-    whole_files: Sequence[int] | None = None
-    """Instead of exchanging chunks, describe these files, which cannot be read in parts."""
     fetch: bool = False
-    """Fetch those of the `whole_files` that are missing."""
+    """Fetch the files that are to be described."""
 
 
 class NodeState(IntEnum):
@@ -61,7 +58,7 @@ class NodeReport:
     error: TransferError | None = None
     retryable: bool = False
     described: dict[int, Entry | None] = field(default_factory=dict)
-    """The whole files that it holds, with their sizes. None for an optional one that is absent."""
+    """The files that it holds, with their sizes. None for an optional one that is absent."""
     progress: Progress = field(default_factory=Progress)
     origin_bytes: int = 0
     peer_bytes: int = 0

@@ -9,16 +9,16 @@ from dataclasses import replace
 from time import monotonic
 
 from aioresilient._cluster.chunks import LARGEST, length
+from aioresilient._cluster.disk import unreadable
 from aioresilient._cluster.election import elect_writer
 from aioresilient._cluster.messages import NodeReport, NodeState, RemoteNode, RoundSpec
 from aioresilient._cluster.neighbours import LONGEST_POLL, Neighbours
 from aioresilient._cluster.origin import OriginReader
 from aioresilient._cluster.store import ChunkStore
-from aioresilient._cluster.whole_files import UnfinishedError, WholeFiles
+from aioresilient._cluster.whole_files import describe
 from aioresilient._engine.engine import Engine
 from aioresilient._engine.operation import Operation
 from aioresilient._model.paths import printable
-from aioresilient._progress.log import describe
 from aioresilient._progress.tracker import ProgressTracker
 from aioresilient._tasks.group import Group
 from aioresilient.errors import DiskError, TransferError
@@ -40,7 +40,7 @@ class Node:
             if (path := getattr(spec.request, name)) is not None
         }
         self._request = replace(spec.request, **own)
-        self._folder = printable(own.get("to") or own.get("cache_dir", "the Hugging Face cache"))
+        self._folder = own.get("to") or own.get("cache_dir", "the Hugging Face cache")
         self._report = NodeReport()
         self._outcome = NodeState.STARTING
         """It is reported only after the clean-up, since the node may then be killed."""
@@ -48,7 +48,8 @@ class Node:
         self._warnings = _WarningBuffer()
         self._tasks = Group(limit=_TASKS)
         self._started, self._ended = asyncio.Event(), asyncio.Event()
-        self._peers: ChunkStore | WholeFiles | None = None
+        self._writing = False
+        self._store: ChunkStore | None = None
         self._introduction = 0
 
     async def run(self) -> NodeReport:
@@ -75,56 +76,61 @@ class Node:
 
     async def _transfer(self, operation: Operation) -> NodeState:
         spec, report = self._spec, self._report
-        placement = await operation.place(spec.resolved)
+        placement = await operation.place(*self._request.resolved or ())
         report.path = placement.result
-        with contextlib.suppress(UnfinishedError):
-            async with elect_writer(placement, spec.id, self._id) as writer:
-                if writer != self._id:
-                    report.writer = writer
-                    return NodeState.FOLLOWING
-                if spec.whole_files is not None:
-                    self._peers = WholeFiles(spec, operation, placement, report)
-                else:
-                    self._peers = self._store = ChunkStore(spec.chunks, placement, spec.open_files)
-                    self._neighbours = Neighbours(self._id, self._store)
-                    self._origin = OriginReader(operation, spec, self._store)
-                    await self._tasks.start(self._neighbours.run)
-                await operation.download_with(self._peers, spec.resolved, resuming=not spec.first)
+        async with elect_writer(placement, spec.id, self._id) as writer:
+            if writer != self._id:
+                report.writer = writer
+                return NodeState.FOLLOWING
+            self._writing = True
+            if spec.first and spec.request.fresh:
+                await operation.destination(placement).start_afresh()
+            operation.resuming = True
+            if spec.request.partial:
+                report.described = await describe(operation, placement, fetch=spec.fetch)
+                report.origin_bytes = self._tracker.moved
+                return NodeState.DONE
+            store = self._store = ChunkStore(spec.chunks, placement, spec.open_files)
+            self._neighbours = Neighbours(self._id, store)
+            self._origin = OriginReader(operation, spec, store)
+            await self._tasks.start(self._neighbours.run)
+            await operation.download(store)
         return NodeState.DONE
 
     def _fail(self, error: TransferError) -> None:
         self._outcome, self._report.error = NodeState.FAILED, error
-        if isinstance(self._peers, ChunkStore):
-            self._report.retryable = self._store.has_lost_chunks
-            if error in self._store.corrupt.values():
+        if store := self._store:
+            self._report.retryable = store.has_lost_chunks
+            if error in store.corrupt.values():
                 self._outcome = NodeState.CORRUPT
 
     async def _watch(self) -> None:
         """Join the exchange when ready, and give up a hung disk: all others may be waiting."""
-        files = self._spec.resolved.manifest.files
-        longest_step = 2 * max((e.size or 0 for e in files), default=0) / _SLOWEST_DISK
-        longest_step += len(files) / 100
+        sizes = [e.size or 0 for each in self._request.resolved or () for e in each.manifest.files]
+        longest_step = 2 * max(sizes, default=0) / _SLOWEST_DISK + len(sizes) / 100
         before, since = None, monotonic()
         while True:
             await asyncio.sleep(_TICK)
-            progress, peers = self._tracker.snapshot(), self._peers
-            limit, on_network = self._spec.stall_timeout, False
-            if isinstance(peers, ChunkStore):
-                # The others need not wait while another process holds one of its files.
-                if self._report.state is NodeState.STARTING and (peers.ready or progress.waiting):
-                    self._report.state = NodeState.EXCHANGING
-                    self._started.set()
-                on_network = bool(peers.wanted & ~peers.held) and not peers.is_writing
-                limit += LARGEST / _SLOWEST_DISK if peers.is_writing else longest_step
-            elif peers is not None:
-                on_network = peers.fetching > 0
-                limit += max(longest_step, progress.bytes_done / _SLOWEST_DISK)
+            progress, store = self._tracker.snapshot(), self._store
+            limit, excused = self._spec.stall_timeout, bool(progress.waiting)
+            # The others need not wait while another process holds one of its files.
+            if store and (store.ready or excused):
+                self._report.state = NodeState.EXCHANGING
+                self._started.set()
+            if store and store.is_writing:
+                limit += LARGEST / _SLOWEST_DISK
+            elif self._writing and self._spec.fetch:  # It waits for the origin, and then hashes.
+                limit += longest_step + progress.bytes_done / _SLOWEST_DISK
+                excused |= bool(progress.active)
+            elif self._writing:
+                limit += longest_step
+                excused |= bool(store and store.wanted & ~store.held)
             done = progress.bytes_done, progress.files_done
-            if done != before or on_network or progress.waiting:
+            if done != before or excused:
                 before, since = done, monotonic()
             elif monotonic() - since > limit:
-                hung = f"{self._folder}, or a local copy, has not answered for {limit:.0f} s"
-                raise DiskError(f"{hung}; check the mounts")
+                hung = f"{printable(self._folder)}, or a local copy, has not answered"
+                raise DiskError(f"{hung} for {limit:.0f} s; check the mounts")
 
     async def report(self, known: NodeState, interval: float) -> NodeReport:
         """After `interval`, or as soon as it has started if the driver is waiting for that."""
@@ -138,15 +144,13 @@ class Node:
         report.warnings, self._warnings.messages = self._warnings.messages, []
         if self._ended.is_set():
             report.state = self._outcome
-        if isinstance(self._peers, ChunkStore):
+        if self._store:
             report.held, report.wanted = self._store.held, self._store.wanted
             report.origin_bytes = self._origin.received
             report.peer_bytes = self._neighbours.received
             origin = self._origin.counters
             retries, waiting = progress.retries + origin.retries, progress.waiting or origin.waiting
             progress = replace(progress, retries=retries, waiting=waiting)
-        else:
-            report.origin_bytes = self._tracker.moved
         report.progress = replace(progress, active=())
         return report
 
@@ -174,6 +178,7 @@ class Node:
 
     async def bitfield(self, known: int) -> int:
         """What this node holds, as soon as that is more than `known`, or else after a while."""
+        assert self._store is not None
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(LONGEST_POLL):
                 while self._store.held == known:
@@ -181,13 +186,13 @@ class Node:
         return self._store.held
 
     async def send(self, chunk: int) -> memoryview | None:
+        assert self._store is not None
         limit = self._spec.stall_timeout + length(self._store.chunks[chunk]) / _SLOWEST_DISK
         try:
             async with asyncio.timeout(limit):
                 return await self._store.load(chunk)
         except OSError as error:
-            reason = describe(error)
-            self._fail(DiskError(f"cannot read from {self._folder} ({reason}); check its mount"))
+            self._fail(unreadable(self._folder, error))
             self._tasks.cancel()
             return None
 

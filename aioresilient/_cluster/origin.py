@@ -22,7 +22,7 @@ class OriginReader:
         self._store = store
         # A file's reader keeps its signed URL, which saves a request for each part.
         self._reader = functools.lru_cache(2 * spec.open_files)(
-            lambda file: operation.range_reader(spec.resolved.manifest.files[file], spec.mirror)
+            lambda file: operation.range_reader(store.entries[file], spec.mirror)
         )
 
     async def read(self, chunk: int) -> None:

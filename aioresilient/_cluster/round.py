@@ -125,7 +125,7 @@ class Round:
         self._starting.discard(node)
         if report.state >= NodeState.FOLLOWING:
             self._unfinished.discard(node)
-        if report.state is NodeState.FOLLOWING or self._spec.whole_files is not None:
+        if report.state is NodeState.FOLLOWING or self._spec.request.partial:
             return
         if node not in coordinator:
             coordinator.join(node, report.held, now)

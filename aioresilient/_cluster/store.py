@@ -8,13 +8,12 @@ their own copies.
 
 import asyncio
 import contextlib
-import mmap
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from io import BufferedReader
 
-from aioresilient._cluster.chunks import Chunk, Piece, length, split
+from aioresilient._cluster.chunks import Chunk, Piece
+from aioresilient._cluster.disk import read_chunk
 from aioresilient._engine.peers import partial_path
 from aioresilient._engine.sinks.base import Destination, Sink
 from aioresilient._model.entry import Entry
@@ -44,15 +43,14 @@ class _OpenFile:
 
 
 class ChunkStore:
-    has_files = True
-
     def __init__(self, chunks: Sequence[Chunk], placement: Placement, open_files: int) -> None:
         self.chunks = chunks
+        self.entries = placement.entries
         self.held = self.wanted = 0
         self.changed = Notifier()
         self.corrupt: dict[int, IntegrityError] = {}
         self.has_lost_chunks = False
-        self._placement = placement
+        self._layout = placement.layout
         self._open_files = open_files
         self._numbers = {entry.path: file for file, entry in enumerate(placement.entries)}
         self._chunks_of: defaultdict[int, list[int]] = defaultdict(list)
@@ -81,7 +79,7 @@ class ChunkStore:
         self,
         destination: Destination,
         missing: Sequence[Entry],
-        transfer: Callable[[Entry], Awaitable[bool]],
+        transfer: Callable[[Entry], Awaitable[None]],
     ) -> None:
         async def copy(entry: Entry) -> None:
             with contextlib.suppress(_NoLocalCopyError):
@@ -90,7 +88,7 @@ class ChunkStore:
 
         async def receive(file: int) -> None:
             try:
-                await transfer(destination.entries[file])
+                await transfer(self.entries[file])
             except IntegrityError as error:  # Its other files, and its neighbours, go on.
                 self.corrupt[file] = error
             self._missing.remove(file)
@@ -180,7 +178,7 @@ class ChunkStore:
     def _count(self, file: int, opened: _OpenFile) -> None:
         written = opened.sink.written.total
         opened.counters.done = max(opened.counters.done, written)
-        if written == self._placement.entries[file].size and not opened.filled.done():
+        if written == self.entries[file].size and not opened.filled.done():
             opened.filled.set_result(None)
 
     def _gaps(self, piece: Piece) -> list[Piece]:
@@ -199,7 +197,7 @@ class ChunkStore:
     def _lost(self) -> DiskError:
         """The others count on what a node has announced, so only a new round can mend that."""
         self.has_lost_chunks = True
-        root = printable(self._placement.layout.root)
+        root = printable(self._layout.root)
         return DiskError(f"files keep vanishing from {root}; find what removes them")
 
     # Sending.
@@ -210,7 +208,7 @@ class ChunkStore:
             unpublished = pieces[0].file in self._open
             try:
                 sources = [self._locate(piece.file) for piece in pieces]
-                return await read_threads.run(_read, pieces, sources)
+                return await read_threads.run(read_chunk, pieces, sources)
             except FileNotFoundError:
                 if not unpublished:
                     raise
@@ -223,7 +221,7 @@ class ChunkStore:
             return [partial_path(self._open[file].sink)]
         if file in self.corrupt:  # It was not kept. Zeros fail on the neighbour as it would have.
             return []
-        return self._placement.layout.locations(self._placement.entries[file])
+        return self._layout.locations(self.entries[file])
 
 
 def _bits(chunks: Iterable[int]) -> int:
@@ -241,25 +239,3 @@ async def _write_gaps(sink: Sink, piece: Piece, data: memoryview) -> None:
     """No byte is written twice, so that what was hashed is what is published."""
     for _, start, end in _gaps_in(sink, piece):
         await sink.write(data[start - piece.start : end - piece.start], start)
-
-
-def _read(pieces: Chunk, sources: Sequence[memoryview | Sequence[str]]) -> memoryview:
-    # Unlike a bytearray, this is not cleared first, which would hold the GIL.
-    data = memoryview(mmap.mmap(-1, length(pieces), flags=mmap.MAP_PRIVATE))
-    for (piece, part), source in zip(split(pieces, data), sources, strict=True):
-        if isinstance(source, memoryview):
-            part[:] = source
-        elif source:
-            with open_first(source) as file:
-                file.seek(piece.start)
-                if file.readinto(part) < len(part):
-                    raise OSError(f"{file.name} has shrunk")
-    return data
-
-
-def open_first(paths: Sequence[str]) -> BufferedReader:
-    """A file only moves forward through its locations, so one on its way is found, too."""
-    for path in paths[:-1]:
-        with contextlib.suppress(FileNotFoundError):
-            return open(path, "rb")
-    return open(paths[-1], "rb")

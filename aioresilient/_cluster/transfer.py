@@ -23,6 +23,7 @@ from aioresilient._engine.operation import Operation
 from aioresilient._model.entry import Entry
 from aioresilient._model.manifest import Manifest
 from aioresilient._model.request import Request
+from aioresilient._model.resolved import Resolved
 from aioresilient._model.settings import Settings
 from aioresilient._progress.log import logger
 from aioresilient._progress.summary import count
@@ -59,20 +60,22 @@ async def transfer_to_cluster(
         spec = RoundSpec(
             settings=replace(settings, endpoint=sources.hub.endpoint, max_rate=rate),
             request=replace(request, token=token, timeout=None),
-            resolved=resolved,
             offline=sources.hub.offline,
             stall_timeout=stall_timeout,
             open_files=_OPEN_FILES,
         )
-        return await ClusterTransfer(runtime, spec, tracker).run(operation)
+        return await ClusterTransfer(runtime, spec, resolved, tracker).run(operation)
 
 
 class ClusterTransfer:
-    def __init__(self, runtime: Runtime, spec: RoundSpec, tracker: ClusterTracker) -> None:
+    def __init__(
+        self, runtime: Runtime, spec: RoundSpec, resolved: Resolved, tracker: ClusterTracker
+    ) -> None:
         self._runtime = runtime
         self._spec = spec
+        self._resolved = resolved
         self._tracker = tracker
-        self._entries = list(spec.resolved.manifest.files)
+        self._entries = list(resolved.manifest.files)
         self._results = {
             node: NodeResult(node_id=node, address=address)
             for node, address in runtime.addresses.items()
@@ -98,23 +101,23 @@ class ClusterTransfer:
     async def _find_or_fetch(self, files: list[int]) -> dict[int, Entry | None]:
         """See to it that some node holds each of these files, and is then their source."""
         described: dict[int, Entry | None] = {}
-        identified = [file for file in files if is_identified(self._entries[file])]
+        identified = any(is_identified(self._entries[file]) for file in files)
         # `fresh` acts in the first round. Later, it would drop a file from a shared folder.
         if len(self._alive) > 1 and (identified or self._spec.request.fresh):
-            done = await self._round(replace(self._spec, whole_files=identified), self._alive)
+            done = await self._round(self._spec, self._alive, only=files)
             for node, report in done.reports.items():
                 if node in done.failures:
                     self._fail(node, done.failures[node])
                 else:
-                    described |= report.described
+                    described |= {files[n]: entry for n, entry in report.described.items()}
         files = [file for file in files if file not in described]
         why = f"waiting for one node to fetch {count(len(files), 'file')} that cannot be split"
         for node in self._alive if files else ():
             self._tracker.general.wait(why, math.inf)
-            done = await self._round(replace(self._spec, whole_files=files, fetch=True), [node])
+            done = await self._round(replace(self._spec, fetch=True), [node], only=files)
             self._tracker.general.wait("", 0)
             if (error := done.failures.get(node)) is None:
-                return described | done.reports[node].described
+                return described | {files[n]: e for n, e in done.reports[node].described.items()}
             if done.reports[node].error and not isinstance(error, DiskError):
                 raise error  # The source is to blame, and not the node.
             self._fail(node, error)
@@ -154,11 +157,17 @@ class ClusterTransfer:
     def _fail(self, node: str, error: TransferError) -> None:
         self._results[node] = replace(self._results[node], path=None, error=error)
 
-    async def _round(self, spec: RoundSpec, nodes: Sequence[str]) -> Round:
-        listed = spec.resolved.manifest
-        manifest = Manifest(self._entries, name=listed.name, source=listed.source)
-        resolved = replace(spec.resolved, manifest=manifest)
-        this = Round(replace(spec, id=uuid.uuid4().hex, resolved=resolved), nodes, self._hear)
+    async def _round(self, spec: RoundSpec, nodes: list[str], only: Sequence[int] = ()) -> Round:
+        entries, listed = [self._entries[f] for f in only] or self._entries, self._resolved.manifest
+        manifest = Manifest(entries, name=listed.name, source=listed.source)
+        request = replace(
+            spec.request,
+            sources=(manifest,),  # So that no node lists the source again by itself.
+            resolved=(replace(self._resolved, manifest=manifest),),
+            partial=bool(only),
+            delete=spec.request.delete and not only,
+        )
+        this = Round(replace(spec, id=uuid.uuid4().hex, request=request), nodes, self._hear)
         self._spec = replace(self._spec, first=False)
         await this.run(self._runtime)
         return this

@@ -6,18 +6,14 @@ asked for one byte.
 """
 
 import hashlib
-import os
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from aioresilient._cluster.messages import NodeReport, RoundSpec
-from aioresilient._cluster.store import open_first
+from aioresilient._cluster.disk import open_first, unreadable
 from aioresilient._engine.operation import Operation
-from aioresilient._engine.sinks.base import Destination, Sink
 from aioresilient._model.digest import Digest
 from aioresilient._model.entry import Entry
+from aioresilient._model.events import Event, FileFinished
 from aioresilient._model.urls import HTTP_SCHEMES, origin_of, scheme_of
-from aioresilient._progress.counters import Counters
 from aioresilient._store.placement import Placement
 from aioresilient._tasks.group import map_bounded
 from aioresilient._tasks.pools import disk_threads
@@ -63,54 +59,47 @@ def is_identified(entry: Entry) -> bool:
     return (entry.digest or entry.version) is not None
 
 
-class UnfinishedError(Exception):
-    """Ends a node's transfer before it would finish the destination, which a later round does."""
+async def describe(
+    operation: Operation, placement: Placement, *, fetch: bool
+) -> dict[int, Entry | None]:
+    """On a node: the files that it holds, as other nodes need them. None for an absent one."""
+    sizes: dict[str, int] = {}
+
+    def note(event: Event) -> None:
+        if isinstance(event, FileFinished):
+            sizes[event.entry.path] = event.size
+
+    if fetch:
+        operation.tracker.listeners.append(note)
+        await operation.download()
+    else:
+        await operation.destination(placement).scan(lambda *found: note(FileFinished(*found)))
+
+    async def measure(file: int) -> Entry | None:
+        entry = placement.entries[file]
+        return await disk_threads.run(_measure, placement, entry, sizes[entry.path])
+
+    held = [
+        file
+        for file, entry in enumerate(placement.entries)
+        if entry.path in sizes and (fetch or is_identified(entry))
+    ]
+    return dict(zip(held, await map_bounded(measure, held, limit=_AT_ONCE), strict=True))
 
 
-@dataclass(slots=True)
-class WholeFiles:
-    """On a node: `Peers` that have nothing, and let the engine fetch only the round's files."""
-
-    spec: RoundSpec
-    operation: Operation
-    placement: Placement
-    report: NodeReport
-    fetching: int = 0
-    has_files: bool = False
-
-    async def for_each(
-        self,
-        destination: Destination,
-        missing: Sequence[Entry],
-        transfer: Callable[[Entry], Awaitable[bool]],
-    ) -> None:
-        lacking = set(missing)
-
-        async def describe(file: int) -> None:
-            entry, arrived = destination.entries[file], True
-            if entry in lacking:
-                if not self.spec.fetch:
-                    return
-                self.fetching += 1
-                await self.operation.sources.prepare([entry])
-                arrived = await transfer(entry)
-                self.fetching -= 1
-            described = await disk_threads.run(self._measure, entry) if arrived else None
-            self.report.described[file] = described
-
-        await map_bounded(describe, self.spec.whole_files or (), limit=_AT_ONCE)
-        raise UnfinishedError
-
-    async def fill(self, entry: Entry, sink: Sink, counters: Counters) -> None:
-        raise AssertionError("the engine asks only peers that have files")
-
-    def _measure(self, entry: Entry) -> Entry:
-        """With all that other nodes need to check their copies, now and in a later call."""
-        layout = self.placement.layout
+def _measure(placement: Placement, entry: Entry, size: int) -> Entry | None:
+    """With its size, and a digest unless its validator serves, now and in a later call."""
+    layout = placement.layout
+    try:
         with open_first(layout.locations(entry)) as file:
-            entry = replace(entry, size=os.fstat(file.fileno()).st_size)
+            if entry.optional and not size and file.read(1):
+                return None  # It is absent, and this is an earlier version.
             known = layout.known_version(entry)  # Another mirror may have sent the file.
             if entry.digest or (known and known.version == entry.version):
-                return entry
+                return replace(entry, size=size)
             digest = Digest("sha256", hashlib.file_digest(file, "sha256").hexdigest())
-        return replace(entry, digest=digest)
+    except OSError as error:
+        if entry.optional and not size:
+            return None
+        raise unreadable(layout.root, error) from error
+    return replace(entry, size=size, digest=digest)

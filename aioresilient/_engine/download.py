@@ -5,7 +5,6 @@ from types import TracebackType
 from typing import NamedTuple, Self
 
 from aioresilient._engine.failover import Candidate
-from aioresilient._engine.peers import Peers
 from aioresilient._engine.ranges.downloader import RangeDownloader
 from aioresilient._engine.ranges.small import SmallFileRequest
 from aioresilient._engine.ranges.state import DownloadState
@@ -76,11 +75,7 @@ class Download:
     async def read_ranges(self) -> None:
         """Write into the sink all that it lacks."""
         entry, candidate, known = self._entry, self._candidate, self._claim.known
-        resumed = await self._claim.resume(candidate.identity)
-        if candidate.peers is not None:
-            await self._read_from(candidate.peers, resumed)
-            return
-        if resumed:
+        if resumed := await self._claim.resume(candidate.identity):
             await self._use(resumed)
         elif entry.size == 0 or (entry.size is not None and entry.digest is not None):
             # Any other file's sink is made when its first reply has told its size and version.
@@ -122,16 +117,6 @@ class Download:
         await self._sink.commit(self._size)
         self._published = True
         return LocalCopy(self._claim.paths, self._size, self._sink.content)
-
-    async def _read_from(self, peers: Peers, resumed: Sink | None) -> None:
-        """They have the listed version, whatever an earlier call began."""
-        entry = self._entry
-        version = None if entry.digest else entry.version
-        if resumed and resumed.content.version != version:
-            await resumed.abort(keep=False)
-            resumed = None
-        sink = await (self._use(resumed) if resumed else self._create_sink(entry.size, version))
-        await peers.fill(entry, sink, self._counters)
 
     async def _read_whole(self, sink: Sink) -> bool:
         """Try to read a small file without ranges. Say whether all of it came."""

@@ -2,7 +2,7 @@
 
 Local copies come first. With a digest, all mirrors then share the file. If that gives wrong bytes,
 each is tried alone, which shows which is at fault. Without a digest nothing could show that, so
-mirrors are only ever tried alone. In a cluster, the peers take the place of all mirrors.
+mirrors are only ever tried alone.
 
 One attempt goes through the mirrors once. If any deserves another turn, the attempt ends in a
 `RestartError`, for the policy to judge.
@@ -14,7 +14,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from time import monotonic
 
-from aioresilient._engine.peers import Peers
 from aioresilient._engine.ranges.mirror import Mirror, log_failover
 from aioresilient._engine.sinks.base import FileClaim, LocalCopy
 from aioresilient._model.entry import Entry
@@ -54,24 +53,16 @@ class Candidate:
     alone: bool = False
     split: bool = True
     give_up_after: float | None = None
-    peers: Peers | None = None
-    """They give the bytes, and there are no mirrors."""
 
 
 class Failover:
     def __init__(
-        self,
-        entry: Entry,
-        copies: Sequence[LocalCopy],
-        sources: SourceTable,
-        limits: RequestLimits,
-        peers: Peers | None,
+        self, entry: Entry, copies: Sequence[LocalCopy], sources: SourceTable, limits: RequestLimits
     ) -> None:
         self._entry = entry
         self._copies = copies
         self._sources = sources
         self._limits = limits
-        self._peers = peers
         self._attempt = 1
         self._untried: deque[str] | None = None
         """The URLs that this attempt has yet to try alone. None until it has come to that."""
@@ -82,14 +73,13 @@ class Failover:
 
     def candidates(self, claim: FileClaim) -> Iterator[Candidate]:
         """Those of one attempt. Each is to be tried within `on_failure`."""
-        entry = self._entry
         if self._copies:
             yield from self._local_candidates()
             self._copies = ()
-        if self._peers is not None and self._peers.has_files:
-            # What follows their failure is for the cluster to say, which spares the origin.
-            yield Candidate([], identity_of(entry.digest, entry.urls[0]), peers=self._peers)
-            return
+        yield from self._remote_candidates(claim)
+
+    def _remote_candidates(self, claim: FileClaim) -> Iterator[Candidate]:
+        entry = self._entry
         if self._untried is None and entry.digest is not None:
             mirrors = [self._mirror(url) for url in self._sources.required_urls(entry)]
             yield Candidate(mirrors, str(entry.digest))
@@ -110,8 +100,6 @@ class Failover:
         except (ContentError, TransferError) as failure:
             if candidate.copy_of is not None and isinstance(failure, ContentError | NotFoundError):
                 return
-            if candidate.peers is not None and isinstance(failure, ContentError):
-                raise failure.final from None
             if isinstance(failure, DiskError):
                 raise
             if not candidate.alone and not isinstance(failure, ContentError):

@@ -1,11 +1,10 @@
 """One file of a transfer, under the retry policy."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager
 
 from aioresilient._engine.download import Download, Suspect
 from aioresilient._engine.failover import Candidate, Failover
-from aioresilient._engine.peers import Peers
 from aioresilient._engine.sinks.base import Destination, FileClaim, ForwardingDestination, LocalCopy
 from aioresilient._model.entry import Entry
 from aioresilient._model.failures import ContentError, DestinationError, MirrorsFailedError
@@ -31,23 +30,25 @@ class FileTransfer:
         copies: Sequence[LocalCopy],
         sources: SourceTable,
         limits: RequestLimits,
-        peers: Peers | None = None,
     ) -> None:
         self.entry = entry
         self.counters = Counters(entry.size)
-        self.failover = Failover(entry, copies, sources, limits, peers)
+        self.failover = Failover(entry, copies, sources, limits)
         self._destination = destination
         forwarding = isinstance(destination, ForwardingDestination)
         self._read_counters = _ReadCounters(self.counters) if forwarding else self.counters
         self._limits = limits
         self._suspects: list[Suspect] = []
 
-    async def run(self, attempt: FileAttempt, open_files: OpenFileLimit | None) -> LocalCopy:
+    async def run(self, attempt: FileAttempt, open_files: OpenFileLimit) -> LocalCopy:
+        async with open_files.hold(self.entry):
+            return await self.retry(attempt)
+
+    async def retry(self, attempt: FileAttempt) -> LocalCopy:
         """Call `attempt`, and again after wrong bytes or a failure of the destination."""
         policy, name = self._limits.restart_policy, printable(self.entry.path)
-        async with open_files.hold(self.entry) if open_files else nullcontext():
-            restart = Restart(policy, _RESTARTS_THE_FILE, self.counters, name)
-            return await restart.run(lambda: attempt(self))
+        restart = Restart(policy, _RESTARTS_THE_FILE, self.counters, name)
+        return await restart.run(lambda: attempt(self))
 
     def claim(self) -> AbstractAsyncContextManager[FileClaim]:
         return self._destination.claim(self.entry, self.counters)

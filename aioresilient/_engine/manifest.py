@@ -4,7 +4,6 @@ from collections.abc import Awaitable, Sequence
 from pathlib import Path
 
 from aioresilient._engine.file import FileAttempt, FileTransfer
-from aioresilient._engine.peers import Peers
 from aioresilient._engine.single_flight import SingleFlight
 from aioresilient._engine.sinks.base import Destination, LocalCopy
 from aioresilient._model.entry import Entry
@@ -40,13 +39,11 @@ class ManifestTransfer:
         sources: SourceTable,
         shared: SharedLimits,
         tracker: ProgressTracker,
-        peers: Peers | None = None,
     ) -> None:
         self._destination = destination
         self._sources = sources
         self._shared = shared
         self._tracker = tracker
-        self._peers = peers
         self._absent: set[str] = set()
         """Optional files that their source does not have."""
 
@@ -54,26 +51,18 @@ class ManifestTransfer:
         """The files that the destination lacks. It is then ready to take them."""
         missing = await self._destination.scan(self._finished)
         if missing:
-            if self._peers is None:  # A node may never have to ask the source.
-                await self._check_offline(missing)
-                await self._sources.prepare(missing)
+            await self._prepare_sources(missing)
             await self._destination.prepare(missing)
         return missing
 
     async def for_each(self, entries: Sequence[Entry], attempt: FileAttempt) -> None:
         """Transfer these files by `attempt`: in bounded groups, each file under the retry."""
 
-        async def transfer_one(entry: Entry) -> bool:
-            await self._transfer(entry, attempt)
-            return entry.path not in self._absent
-
         async def transfer_batch(batch: tuple[list[Entry], int]) -> None:
             files, limit = batch
             await map_bounded(lambda entry: self._transfer(entry, attempt), files, limit=limit)
 
-        if self._peers is not None:
-            await self._peers.for_each(self._destination, entries, transfer_one)
-        elif batches := self._shared.open_files.batches(entries):
+        if batches := self._shared.open_files.batches(entries):
             await map_bounded(transfer_batch, batches, limit=len(batches))
 
     async def finish(self) -> Path:
@@ -106,19 +95,20 @@ class ManifestTransfer:
 
         def make(copies: Sequence[LocalCopy]) -> FileTransfer:
             copies = [*copies, *destination.local_copies(entry)]
-            return FileTransfer(entry, destination, copies, sources, shared.requests, self._peers)
+            return FileTransfer(entry, destination, copies, sources, shared.requests)
 
         # Without a digest, what a URL gives may depend on who asks.
         key = entry.digest or sources.request_key(entry)
-        open_files: OpenFileLimit | None = shared.open_files
-        if self._peers is not None:  # They decide which files are open, so none may wait here.
-            key, open_files = entry.digest or entry.path, None
         return shared.single_flight.run(
-            key, entry, make, lambda file: file.run(attempt, open_files), self._tracker
+            key, entry, make, lambda file: file.run(attempt, shared.open_files), self._tracker
         )
 
     def _finished(self, entry: Entry, size: int) -> None:
         self._tracker.emit(FileFinished(entry, size))
+
+    async def _prepare_sources(self, missing: Sequence[Entry]) -> None:
+        await self._check_offline(missing)
+        await self._sources.prepare(missing)
 
     async def _check_offline(self, missing: Sequence[Entry]) -> None:
         """Name all files that cannot be had, before any is written."""

@@ -2,12 +2,13 @@
 
 import os
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from aioresilient._engine.inventory import completed
 from aioresilient._engine.manifest import ManifestTransfer, PartialTransfer, SharedLimits
-from aioresilient._engine.peers import Peers
+from aioresilient._engine.peers import Peers, PeerTransfer
 from aioresilient._engine.ranges.memory import RangeReader
 from aioresilient._engine.sinks.disk import DiskDestination
 from aioresilient._engine.sinks.disk_claim import Batches
@@ -17,7 +18,7 @@ from aioresilient._model.entry import Entry
 from aioresilient._model.events import FileFinished, FilesListed, SourcesResolved
 from aioresilient._model.failures import FilesVanishedError, RestartError, StaleListingError
 from aioresilient._model.manifest import Manifest
-from aioresilient._model.request import Request, SourceLike
+from aioresilient._model.request import Request
 from aioresilient._model.resolved import Resolved
 from aioresilient._progress.log import logger
 from aioresilient._progress.tracker import ProgressTracker
@@ -65,28 +66,17 @@ class Operation:
         self._destinations: list[DiskDestination] = []
         self._failure: RestartError | None = None
         """Of the last attempt."""
-        self._resolve: Callable[[SourceLike], Awaitable[Resolved]] = self._resolver.resolve
         self._peers: Peers | None = None
-        self._resuming = False
+        self.resuming = False
+        """The call has been at its destinations before, so `fresh` keeps what is staged."""
         self.probes = OptionalProbes(sources, self._retrier)
 
-    async def download(self) -> list[Path]:
+    async def download(self, peers: Peers | None = None) -> list[Path]:
         """Transfer, and start again if a source has changed meanwhile or files have vanished."""
+        self._peers = peers
         policy = self.shared.requests.restart_policy
         restart = Restart(policy, _RESTARTS_THE_CALL, self.tracker.general, "the transfer")
         return await restart.run(self._attempt)
-
-    async def download_with(self, peers: Peers, resolved: Resolved, *, resuming: bool) -> None:
-        """`download` on a node of a cluster, whose driver has resolved the one source.
-
-        `resuming` says that the same call has been here before, so `fresh` keeps what it staged.
-        """
-
-        async def resolve(source: SourceLike) -> Resolved:
-            return resolved
-
-        self._resolve, self._peers, self._resuming = resolve, peers, resuming
-        await self.download()
 
     def range_reader(self, entry: Entry, mirror: int | None) -> RangeReader:
         return RangeReader(entry, self.sources, self.shared.requests, mirror)
@@ -134,7 +124,7 @@ class Operation:
             given = None
         try:
             if given is None:
-                paths = await transfer(sources, self._resolve, self._open_destinations)
+                paths = await transfer(sources, self._resolver.resolve, self._open_destinations)
             else:
                 paths = await transfer(given, _as_given, self._open_destinations)
             if len(self._destinations) > 1:  # The first may have finished long ago.
@@ -143,7 +133,7 @@ class Operation:
                 )
             return paths
         except _RESTARTS_THE_CALL as error:
-            self._failure, self._resuming = error, True
+            self._failure, self.resuming = error, True
             if isinstance(error, StaleListingError) and all(
                 isinstance(s, Manifest) for s in sources
             ):
@@ -156,10 +146,14 @@ class Operation:
         self.tracker.emit(SourcesResolved(tuple(resolved)))
         destinations = list(map(self.destination, await self._place_all(resolved)))
         self._destinations = destinations
-        if self.request.fresh and not self._resuming:
+        if self.request.fresh and not self.resuming:
             await map_bounded(DiskDestination.start_afresh, destinations, limit=SOURCES_AT_ONCE)
-        parts = self.sources, self.shared, self.tracker, self._peers
-        kind = PartialTransfer if self.request.partial else ManifestTransfer
+        parts = self.sources, self.shared, self.tracker
+        kind: Callable[..., ManifestTransfer] = ManifestTransfer
+        if self._peers is not None:
+            kind = partial(PeerTransfer, self._peers)
+        elif self.request.partial:
+            kind = PartialTransfer
         return [kind(limit.apply_to(destination), *parts) for destination in destinations]
 
     async def _check_size(self, resolved: list[Resolved]) -> SizeLimit:

@@ -51,7 +51,7 @@ async def test_files_of_every_size_leave_the_origin_once(hub, to, monkeypatch):
 
     async def count_open_files(node, method):
         nonlocal most_open
-        store = getattr(nodes.running[node].node, "_store", None)
+        store = nodes.running[node].node._store
         most_open = max(most_open, len(store._open) if store else 0)
 
     nodes.before = count_open_files
@@ -98,7 +98,7 @@ async def test_a_fresh_start_in_a_shared_folder_keeps_what_this_call_has_fetched
 
     async def let_the_other_node_write(node, method):
         if (node, method) == ("a", "run") and len(nodes.running) == 2:
-            await async_wait_until(lambda: nodes.running["b"].node._peers)
+            await async_wait_until(lambda: nodes.running["b"].node._writing)
 
     nodes.before = let_the_other_node_write
     result = await nodes.prefetch(manifest_of(whole), shared, fresh=True)
@@ -198,3 +198,24 @@ async def test_stale_files_are_named_and_deleted_on_every_node(hub, to, caplog):
         await nodes.prefetch("org/model", to)
     assert any(m.startswith("Node ") and "old.txt" in m for m in caplog.messages)
     assert_copies(await nodes.prefetch("org/model", to, delete=True), MODEL)
+
+
+async def test_a_limit_on_the_size_holds_for_a_file_whose_size_is_not_told(server, to):
+    server.bend(ignore_range, framing="chunked")
+    with pytest.raises(errors.ManifestError, match="the limit is 1,048,576"):
+        await LocalNodes("a", "b").prefetch(server.put("a.bin", DATA), f"{to}/", max_bytes=MiB)
+    assert not files_in(to.parent)
+
+
+async def test_an_optional_file_that_is_gone_is_not_passed_on(server, to):
+    optional = {"path": "b.txt", "urls": [server.put("b.txt", b"b")], "optional": True}
+    manifest = manifest_of({"path": "a.txt", "urls": [server.put("a.txt", b"a")]}, optional)
+    await LocalNodes("a").prefetch(manifest, to)
+    server.remove("b.txt")
+    result = await LocalNodes("a", "b").prefetch(manifest, to)
+    assert files_in(result.nodes["b"].path) == {"a.txt": b"a"}
+
+
+async def test_a_folder_that_is_sent_to_its_own_path_stays_as_it_is(tmp_path):
+    (tmp_path / "step.txt").write_bytes(b"100")
+    assert_copies(await LocalNodes("a", "b").prefetch(tmp_path, tmp_path), {"step.txt": b"100"})
