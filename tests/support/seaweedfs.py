@@ -5,6 +5,8 @@ The `seaweedfs` fixture gives a fresh `Bucket` on it, and skips the test where i
 
 import contextlib
 import json
+import os
+import signal
 import socket
 
 import pytest
@@ -29,14 +31,17 @@ def seaweedfs_server():
         with contextlib.ExitStack() as stack:
             free = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in _PORTS]
             ports = [f"-{n}={s.getsockname()[1]}" for n, s in zip(_PORTS, free, strict=True)]
-        yield weed.start(
+        weed.start(
             *["server", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-dir={weed.folder}", *ports],
             *["-master.telemetry=false", f"-master.telemetry.url={dead_url()}"],
-            *["-master.peers=none", "-master.volumeSizeLimitMB=256", "-volume.max=200"],
+            *["-master.peers=none", "-master.electionTimeout=300ms", "-master.heartbeatInterval=50ms"],
+            *["-master.volumeSizeLimitMB=256", "-volume.max=200"],
             *["-volume.preStopSeconds=0", "-volume.minFreeSpace=0"],
             *["-s3", f"-s3.port={weed.port}", "-s3.port.iceberg=0", "-s3.config=s3.json"],
             *["-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock"],
         )
+        yield weed
+        os.killpg(weed._process.pid, signal.SIGKILL)  # It takes half a minute to stop politely.
 
 
 @pytest.fixture

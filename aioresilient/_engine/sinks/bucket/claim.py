@@ -19,7 +19,7 @@ from aioresilient._engine.sinks.memory import MemorySink
 from aioresilient._engine.sinks.window import MemoryBudget, Window
 from aioresilient._model.entry import Entry
 from aioresilient._model.uploaded import Label, StoredFile, short_hash
-from aioresilient._model.urls import BUCKET_SCHEMES, is_local, scheme_of, without_signature
+from aioresilient._model.urls import is_local, without_signature
 from aioresilient._progress.counters import Counters
 from aioresilient._sources.base import Reader
 from aioresilient._store.claim import SMALL
@@ -31,9 +31,9 @@ def source_of(entry: Entry) -> str:
     """A name for the file's bytes that needs no reading of them. Empty if nothing is that sure."""
     if entry.digest is not None:
         return short_hash(str(entry.digest))
-    url, version = entry.urls[0], entry.version or ""
-    strong = scheme_of(url) in BUCKET_SCHEMES or (not is_local(url) and version.startswith('"'))
-    if version and strong and len(entry.urls) == 1:
+    url, version = entry.urls[0], entry.version
+    # A probe turns `split` off for a weak validator.
+    if version and entry.split and len(entry.urls) == 1 and not is_local(url):
         return short_hash(f"{without_signature(url)} {entry.size} {version}")
     return ""
 
