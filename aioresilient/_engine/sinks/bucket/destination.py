@@ -25,7 +25,7 @@ from aioresilient._model.urls import file_name
 from aioresilient._progress.counters import Counters
 from aioresilient._sources.table import SourceTable
 
-_LOCAL_MEMORY = 48 * MiB
+_LOCAL_MEMORY = 96 * MiB
 _REMOTE_MEMORY = 256 * MiB
 _FEWEST_PARTS_IN_MEMORY = 4
 

@@ -1,9 +1,9 @@
 """The sink of a large file: it puts bytes in order, hashes them, and sends them as parts.
 
 Each part has a task, which takes its MD5 beside the other parts', adds it to the file's hashes in
-turn, and sends it. A part from a remote source stays in memory until the bucket has it. One from a
-local file is dropped as it is hashed and read again to be sent, since a part can be 525 MiB; the
-bucket's check of its MD5 shows that both reads gave the same bytes.
+turn, and sends it. A part from a remote source stays in memory until the bucket has it. A local
+file can be read again, so its bytes are dropped as they are sent or, since a part can be 525 MiB,
+as they are hashed. The bucket's check of the MD5 shows that both reads gave the same bytes.
 
 A resumed file is read and hashed whole like any other, which is what confirms the stored parts.
 """
@@ -11,8 +11,7 @@ A resumed file is read and hashed whole like any other, which is what confirms t
 import asyncio
 import hashlib
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
-from contextlib import closing
-from functools import partial
+from contextlib import aclosing, closing
 from typing import Protocol
 
 from aioresilient._engine.sinks.base import BoundedSink
@@ -36,8 +35,8 @@ from aioresilient._tasks.notifier import Notifier
 from aioresilient._tasks.pools import hash_threads
 from aioresilient.errors import ManifestError
 
-HASH_STEP = 2 * MiB
-"""Bytes for one call in a thread, and so the least memory that a local file needs."""
+HASH_STEP = 5 * MiB
+"""Bytes for one call in a thread, and the most of a local file's part that is held."""
 _BLOCK = MiB
 _REREAD_BUFFER = 256 << 10
 _PARTS_AT_ONCE = 128
@@ -81,7 +80,7 @@ class MultipartSink(BoundedSink):
         self._hashed = 0
         self._md5s: dict[ByteRange, bytes] = {}
         self._complete = False
-        self._changed = Notifier()
+        self._arrived, self._changed = Notifier(), Notifier()
         self._upload: Upload | None = None
         self._sent = asyncio.Event()
 
@@ -96,8 +95,10 @@ class MultipartSink(BoundedSink):
             if start not in self._blocks:
                 self._blocks[start] = bytearray(_BLOCK)
             memoryview(self._blocks[start])[low - start : high - start] = piece
+        before = self.written.prefix
         self.written.add(offset, end)
-        self._changed.notify()
+        if self.written.prefix > before:
+            self._arrived.notify()
 
     async def digest(self) -> str:
         self._note_complete()
@@ -133,7 +134,7 @@ class MultipartSink(BoundedSink):
                 await self._for_each_part()
                 if target.hash_first and not await self._is_stored():
                     await beside.start(self._run_upload, self._sha256.hexdigest())
-                    await map_bounded(self._send_again, sorted(self._md5s), limit=_PARTS_AT_ONCE)
+                    await map_bounded(self._send_local, sorted(self._md5s), limit=_PARTS_AT_ONCE)
                 self._sent.set()
 
     async def _run_upload(self, sha256: str | None) -> None:
@@ -156,7 +157,7 @@ class MultipartSink(BoundedSink):
 
     async def _process_part(self, start: int) -> None:
         target, md5 = self._target, hashlib.md5(usedforsecurity=False)
-        keep = target.local is None and not target.hash_first
+        keep = not target.hash_first and (target.local is None or target.part_size <= HASH_STEP)
         kept: list[bytearray] = []
         at, limit = start, start + target.part_size
         while at < (end := await self._arrival_of(min(at + HASH_STEP, limit))):
@@ -168,11 +169,13 @@ class MultipartSink(BoundedSink):
             del blocks
             at = end
         self._md5s[start, at] = md5.digest()
-        if keep:
+        if keep and target.local is not None:
+            await self._send_local((start, at), kept)
+        elif keep:
             await self._send(start, Payload.of(kept, target.counters, md5.digest()))
             self.window.free(at - start)
         elif not target.hash_first:
-            await self._send_again((start, at))
+            await self._send_local((start, at))
 
     async def _hash(self, start: int, end: int, md5: Hasher) -> list[bytearray]:
         blocks = [self._blocks.pop(offset) for offset in range(start, end, _BLOCK)]
@@ -190,11 +193,22 @@ class MultipartSink(BoundedSink):
         etag = multipart_etag([md5 for _, md5 in sorted(self._md5s.items())])
         return await self._target.is_stored(self._sha256.hexdigest(), etag)
 
-    async def _send_again(self, span: ByteRange) -> None:
-        target, (start, end) = self._target, span
-        assert target.local is not None
-        chunks = partial(_reread, target.local, span)
+    async def _send_local(self, span: ByteRange, held: list[bytearray] | None = None) -> None:
+        """`held` is the end of the part, as far as that is still in memory."""
+        target, (start, end), blocks = self._target, span, held or []
+
+        async def chunks() -> AsyncGenerator[memoryview, None]:
+            assert target.local is not None
+            if (dropped := end - sum(map(len, blocks))) > start:
+                async with aclosing(_reread(target.local, (start, dropped))) as pieces:
+                    async for piece in pieces:
+                        yield piece
+            while blocks:
+                self.window.free(len(blocks[0]))
+                yield memoryview(blocks.pop(0))
+
         await self._send(start, Payload(end - start, self._md5s[span], chunks, target.counters))
+        self.window.free(sum(map(len, blocks)))
 
     async def _send(self, start: int, payload: Payload) -> None:
         await self._until(lambda: self._upload is not None)
@@ -204,7 +218,8 @@ class MultipartSink(BoundedSink):
     async def _arrival_of(self, end: int) -> int:
         """Wait for all bytes before `end`. Returns `end`, or the file's size if that is less."""
         wanted = end if self.size is None else min(end, self.size)
-        await self._until(lambda: self._complete or self.written.prefix >= wanted)
+        while not self._complete and self.written.prefix < wanted:
+            await self._arrived.wait()
         return min(wanted, self.written.prefix)
 
     async def _until(self, condition: Callable[[], bool]) -> None:
@@ -213,7 +228,7 @@ class MultipartSink(BoundedSink):
 
     def _note_complete(self) -> None:
         self._complete = True
-        self._changed.notify()
+        self._arrived.notify()
 
 
 def _update(hashers: Sequence[Hasher], blocks: Sequence[bytearray]) -> None:
