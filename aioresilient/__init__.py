@@ -28,7 +28,7 @@ from aioresilient._version import __version__ as __version__
 
 if TYPE_CHECKING:
     from aioresilient._api.client import Client
-    from aioresilient._api.functions import fetch, prefetch, start_prefetch
+    from aioresilient._api.functions import fetch, prefetch, start_prefetch, upload
     from aioresilient._api.job import Job
     from aioresilient._model.manifest import Manifest
     from aioresilient._progress.snapshot import Progress
@@ -66,6 +66,7 @@ __all__ = [
     "prefetch",
     "retry",
     "start_prefetch",
+    "upload",
 ]
 
 _SUBMODULES = ("errors", "integrations", "storage", "sync", "testing", "types")
@@ -80,6 +81,7 @@ _HOMES = dict.fromkeys(__all__, "_retry") | {
     "open_group": "_tasks.anyio_group",
     "prefetch": "_api.functions",
     "start_prefetch": "_api.functions",
+    "upload": "_api.functions",
 }
 
 if not TYPE_CHECKING:  # Hidden from type checkers, which would otherwise accept any misspelling.

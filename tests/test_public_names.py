@@ -36,9 +36,9 @@ def public(thing):
             "aioresilient",
             "Backoff CircuitBreaker Client Job Manifest Progress RateLimit Retry RetryAfter "
             "RetryBudget RetryEvent as_completed fetch is_transient map_bounded "
-            "open_group prefetch retry start_prefetch",
+            "open_group prefetch retry start_prefetch upload",
         ),
-        ("aioresilient.sync", "fetch prefetch"),
+        ("aioresilient.sync", "fetch prefetch upload"),
         (
             "aioresilient.errors",
             "AccessDeniedError CircuitOpenError DiskError IntegrityError ManifestError "
@@ -92,7 +92,7 @@ def test_these_submodules_are_public_and_load_as_attributes():
 @pytest.mark.parametrize(
     ("name", "members"),
     [
-        ("Client", "aclose close download fetch prefetch resolve start_prefetch"),
+        ("Client", "aclose close download fetch prefetch resolve start_prefetch upload"),
         ("Job", "cancel done progress result"),
     ],
 )
@@ -100,7 +100,7 @@ def test_a_class_has_these_members(name, members):
     assert public(getattr(aioresilient, name)) == set(members.split())
 
 
-@pytest.mark.parametrize("name", ["prefetch", "start_prefetch", "fetch"])
+@pytest.mark.parametrize("name", ["prefetch", "start_prefetch", "fetch", "upload"])
 def test_options_are_keyword_only(name):
     parameters = inspect.signature(getattr(aioresilient, name)).parameters.values()
     assert [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD][1:] == ["to"]

@@ -13,10 +13,12 @@ from aioresilient._api.options import (
     PrefetchOptions,
     ResolveOptions,
     SourceList,
+    UploadOptions,
     fetch_request,
     prefetch_request,
     prefetch_result,
     resolve_request,
+    upload_request,
 )
 from aioresilient._api.runner import EngineRunner
 from aioresilient._model.manifest import Manifest
@@ -133,6 +135,13 @@ class Client:
                 "use prefetch for any other source."
             )
         return await self.prefetch(manifest, to, **options)
+
+    async def upload(
+        self, source: SourceLike, to: str, **options: Unpack[UploadOptions]
+    ) -> Manifest:
+        """`aioresilient.upload`, on this client."""
+        request = upload_request(source, to, options)
+        return await self._runner.upload(request, to, options.get("progress")).wait()
 
     async def aclose(self) -> None:
         """Cancel its calls and jobs, wait for their clean-up, and close its connections."""

@@ -1,8 +1,9 @@
 """The module's own functions, which share one default session."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Unpack, overload
+from typing import TypeVar, Unpack, overload
 
 from aioresilient._api.call import Call
 from aioresilient._api.configure import make_settings
@@ -12,25 +13,40 @@ from aioresilient._api.options import (
     Listener,
     PrefetchOptions,
     SourceList,
+    UploadOptions,
     fetch_request,
     prefetch_request,
     prefetch_result,
+    upload_request,
 )
 from aioresilient._api.runner import EngineRunner
+from aioresilient._model.manifest import Manifest
 from aioresilient._model.request import Request, SourceLike, StrPath
 from aioresilient._model.settings import Settings
 
+T = TypeVar("T")
 Rate = float | str | None
 
 _shared = EngineRunner(Settings())
 
 
 def start(request: Request, progress: Listener = None, max_rate: Rate = None) -> Call[list[Path]]:
+    return _start_at(max_rate, lambda runner: runner.download(request, progress))
+
+
+def start_upload(
+    source: SourceLike, to: str, max_rate: Rate, options: UploadOptions
+) -> Call[Manifest]:
+    request = upload_request(source, to, options)
+    return _start_at(max_rate, lambda runner: runner.upload(request, to, options.get("progress")))
+
+
+def _start_at(max_rate: Rate, begin: Callable[[EngineRunner], Call[T]]) -> Call[T]:
     """A limit on the rate would slow other callers too, so it gets a session of its own."""
     if max_rate is None:
-        return _shared.download(request, progress)
+        return begin(_shared)
     session = EngineRunner(make_settings(max_rate=max_rate))
-    call = session.download(request, progress)
+    call = begin(session)
     call.work.ended.add_done_callback(lambda _: session.close())
     return call
 
@@ -140,3 +156,28 @@ async def fetch(
     """
     [path] = await start(fetch_request(url, to, options), options.get("progress"), max_rate).wait()
     return path
+
+
+async def upload(
+    source: SourceLike, to: str, *, max_rate: Rate = None, **options: Unpack[UploadOptions]
+) -> Manifest:
+    """Upload a folder, file, repository, prefix, URL or manifest to a bucket, checked.
+
+    What is there already is skipped, and what an earlier call left unfinished is resumed. A
+    manifest is written last: `prefetch` of the prefix checks every byte against it, and refuses an
+    upload that is unfinished.
+
+    Args:
+        source: Any one source that `prefetch` takes.
+        to: `s3://bucket/prefix/`, or the same with `gs://` or `az://`. Without the last slash, it
+            is the key of a single file.
+        sha256: The digest that a single file must have.
+        fresh: Abort what earlier calls left unfinished.
+        delete: Remove the files that an earlier upload to `to` listed, and this source lacks.
+
+    The other options and the errors are as in `prefetch`.
+
+    Returns:
+        The files as they are in the bucket, each with its SHA-256.
+    """
+    return await start_upload(source, to, max_rate, options).wait()

@@ -42,6 +42,12 @@ class PrefetchOptions(ResolveOptions, total=False):
     delete: bool
 
 
+class UploadOptions(ResolveOptions, total=False):
+    sha256: str | None
+    fresh: bool
+    delete: bool
+
+
 class FetchOptions(_Common, total=False):
     max_bytes: int | str | None
     sha256: str | None
@@ -86,6 +92,13 @@ def fetch_request(url: StrPath, to: StrPath | None, options: FetchOptions) -> Re
 
 def resolve_request(source: SourceLike, options: ResolveOptions) -> Request:
     check_names(options, ResolveOptions)
+    return _request([source], None, options)
+
+
+def upload_request(source: SourceLike, to: str, options: UploadOptions) -> Request:
+    check_names(options, UploadOptions)
+    if not isinstance(to, str):
+        raise TypeError(f'to must be text such as "s3://bucket/prefix/", not {_kind(to)}.')
     return _request([source], None, options)
 
 

@@ -8,7 +8,7 @@ from aioresilient import __version__, errors
 from aioresilient._cli.given import ARGUMENTS
 from aioresilient._cli.output import Output
 
-_COMMANDS = ("get", "lock", "verify", "clean", "cubins")
+_COMMANDS = ("get", "put", "lock", "verify", "clean", "cubins")
 """Each is defined, under its own name, in the module of that name."""
 _ALIASES = {"download": "get"}
 _STATUSES: dict[type[Exception], int] = {
@@ -63,7 +63,7 @@ class _Commands(click.Group):
 @click.version_option(__version__, message="%(prog)s %(version)s")
 @click.pass_context
 def _app(context: click.Context) -> None:
-    """Fast, verified, resumable downloads of models and data."""
+    """Fast, verified, resumable downloads and uploads of models and data."""
     if context.invoked_subcommand is None:
         click.echo(context.get_help(), err=True)
         context.exit(2)

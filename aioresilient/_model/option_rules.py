@@ -66,7 +66,9 @@ def _cache_unused(usage: Usage) -> bool:
 
 
 def _lock_goes_here(usage: Usage) -> bool:
-    return usage.command != "lock" and "to" not in usage.options and _no_repository(usage)
+    return (
+        usage.command not in ("lock", "put") and "to" not in usage.options and _no_repository(usage)
+    )
 
 
 def _hub_unused(usage: Usage) -> bool:

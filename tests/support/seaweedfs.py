@@ -34,7 +34,11 @@ def seaweedfs_server():
         weed.start(
             *["server", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-dir={weed.folder}", *ports],
             *["-master.telemetry=false", f"-master.telemetry.url={dead_url()}"],
-            *["-master.peers=none", "-master.electionTimeout=300ms", "-master.heartbeatInterval=50ms"],
+            *[
+                "-master.peers=none",
+                "-master.electionTimeout=300ms",
+                "-master.heartbeatInterval=50ms",
+            ],
             *["-master.volumeSizeLimitMB=256", "-volume.max=200"],
             *["-volume.preStopSeconds=0", "-volume.minFreeSpace=0"],
             *["-s3", f"-s3.port={weed.port}", "-s3.port.iceberg=0", "-s3.config=s3.json"],

@@ -1,0 +1,158 @@
+"""What `get` makes of a prefix that uploads and other tools have written."""
+
+import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from aioresilient.errors import AccessDeniedError, IntegrityError, ManifestError
+from tests.support.object_store import is_write
+from tests.support.uploads import FILES, LARGE, URL, get, put, write_files
+from tests.support.waiting import wait_until
+
+OLD = {"a": b"old a", "b": b"old b", "c.json": b"old c"}
+NEW = {"a": b"new a", "b": b"new b"}
+MANIFEST = "p/.aioresilient/manifest.json"
+
+
+def writes(key):
+    return lambda request: request.method == "PUT" and request.path.endswith(key)
+
+
+@pytest.fixture
+def old(tmp_path):
+    return write_files(tmp_path / "old", OLD)
+
+
+@pytest.fixture
+def new(tmp_path):
+    return write_files(tmp_path / "new", NEW)
+
+
+@pytest.mark.parametrize("url", [URL, "s3://bucket/"])
+@pytest.mark.parametrize("path", [LARGE, "config.json"])
+def test_get_checks_every_byte_with_no_option(url, path, store, folder):
+    put(folder)
+    stored = store.objects[f"p/{path}"]
+    stored.data = stored.data[:-1] + b"!"
+    with pytest.raises(IntegrityError, match="sha256"):
+        get(url)
+
+
+@pytest.mark.parametrize("last", ["p/b", MANIFEST])
+def test_an_unfinished_upload_is_refused_until_it_is_run_again(last, store, old):
+    put(old, "s3://bucket/earlier/")
+    store.reject(403, "AccessDenied", when=writes(last))
+    with pytest.raises(AccessDeniedError):
+        put(old)
+    store.unbend()
+    store.write("p/a", OLD["a"])
+    for url in (URL, "s3://bucket/"):
+        with pytest.raises(IntegrityError, match="unfinished"):
+            get(url)
+    assert len(get("s3://bucket/", include="earlier/")) == len(OLD)
+    put(old)
+    assert get() == OLD
+
+
+def test_what_other_tools_have_changed_downloads_as_it_is(store, old, caplog):
+    put(old)
+    store.write("p/a", b"theirs")
+    store.write("p/added", b"theirs")
+    del store.objects["p/b"]
+    assert get() == {"a": b"theirs", "added": b"theirs", "c.json": OLD["c.json"]}
+    assert "Changed in" in caplog.text
+    assert "Deleted from" in caplog.text
+
+
+def test_another_tools_copy_of_our_object_is_not_taken_for_ours(store, old, new):
+    put(old), put(new, "s3://bucket/q/")
+    store.objects["p/a"] = store.objects["q/a"]
+    assert get()["a"] == NEW["a"]
+
+
+def test_files_of_an_earlier_upload_stay_but_are_not_mixed_in(store, old, new, caplog):
+    put(old), put(new)
+    assert store.files("p/") == OLD | NEW
+    assert "--delete" in caplog.text
+    assert get() == NEW
+    assert "Left out" in caplog.text
+    put(new, delete=True)
+    assert store.files("p/") == NEW
+
+
+def test_delete_removes_only_what_an_earlier_manifest_listed(store, old, tmp_path):
+    put(old)
+    store.write("p/b", b"theirs now")
+    store.write("p/theirs", b"theirs")
+    put(write_files(tmp_path / "other", {"d": b"d"}), delete=True, exclude="*.json")
+    expected = {"b": b"theirs now", "theirs": b"theirs", "c.json": OLD["c.json"], "d": b"d"}
+    assert store.files("p/") == get() == expected
+
+
+@pytest.mark.parametrize("held", ["p/a", MANIFEST])
+def test_two_uploads_never_pass_as_one(held, store, old, new):
+    """One write of the first upload reaches the bucket only after the second has finished."""
+    arrived, release, route = threading.Event(), threading.Event(), store.route
+
+    def late(request):
+        if writes(held)(request) and not arrived.is_set():
+            arrived.set()
+            release.wait(30)
+        return route(request)
+
+    store.route = late
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(put, old)
+        wait_until(lambda: arrived.is_set() and {"b", "c.json"} <= store.files("p/").keys())
+        put(new)
+        assert get() == NEW
+        release.set()
+        assert held == MANIFEST or isinstance(first.exception(), IntegrityError)
+    with pytest.raises(IntegrityError, match="unfinished"):
+        get()
+    put(new)
+    assert get() == NEW
+
+
+def test_calls_that_upload_the_same_files_can_run_together(store, folder):
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(put, [folder] * 3))
+    assert get() == FILES
+
+
+@pytest.mark.parametrize("opaque_etags", [False, True])
+def test_a_second_upload_of_the_same_bytes_sends_nothing(opaque_etags, store, folder, tmp_path):
+    store.opaque_etags = opaque_etags
+    put(folder)
+    store.reset()
+    put(shutil.copytree(folder, tmp_path / "copy", copy_function=shutil.copy))
+    assert not store.matching(is_write)
+    changed = {LARGE: FILES[LARGE][:-1] + b"!", "config.json": b"[]"}
+    put(write_files(folder, changed))
+    assert get() == FILES | changed
+
+
+def test_a_damaged_manifest_is_refused_and_mended_but_a_later_format_is_left(store, old):
+    put(old)
+    store.write(MANIFEST, b'{"format": 1, "files": []}')
+    with pytest.raises(IntegrityError, match="damaged"):
+        get()
+    put(old)
+    assert get() == OLD
+    store.write(MANIFEST, b'{"format": 2}')
+    for call in (get, lambda: put(old)):
+        with pytest.raises(ManifestError, match="upgrade"):
+            call()
+
+
+def test_the_first_format_still_opens(store):
+    samples = Path(__file__).parent / "samples"
+    store.write("p/a", b"old a")
+    store.write(MANIFEST, (samples / "manifest-v1.json").read_bytes())
+    assert get() == {"a": b"old a"}
+    store.objects["p/a"].data = b"wrong"
+    with pytest.raises(IntegrityError, match="sha256"):
+        get()
