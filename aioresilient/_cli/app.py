@@ -7,10 +7,21 @@ import click
 from aioresilient import __version__, errors
 from aioresilient._cli.given import ARGUMENTS
 from aioresilient._cli.output import Output
+from aioresilient._model.paths import quoted
+from aioresilient._model.urls import redact
 
-_COMMANDS = ("get", "put", "lock", "verify", "clean", "cubins")
+_COMMANDS = ("get", "put", "lock", "verify", "ls", "clean", "cubins")
 """Each is defined, under its own name, in the module of that name."""
 _ALIASES = {"download": "get"}
+_SYNONYMS = {
+    **dict.fromkeys(("fetch", "prefetch", "pull"), "get"),
+    **dict.fromkeys(("cache", "list"), "ls"),
+    **dict.fromkeys(("evict", "prune", "rm"), "clean"),
+    **dict.fromkeys(("push", "upload"), "put"),
+    "pin": "lock",
+    "check": "verify",
+}
+"""What other tools call them. These are only suggested."""
 _STATUSES: dict[type[Exception], int] = {
     errors.ManifestError: 2,
     errors.NotFoundError: 3,
@@ -44,6 +55,12 @@ class _Commands(click.Group):
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         ctx.meta[ARGUMENTS] = tuple(args[1:])
+        known = args[0] in (*_COMMANDS, *_ALIASES) or args[0].startswith("-")
+        if not (known or ctx.resilient_parsing) and (meant := _suggestion(args[0])):
+            ctx.fail(
+                f"No such command {quoted(redact(args[0]))}; did you mean '{meant}'? "
+                "See 'aioresilient --help'"
+            )
         return super().resolve_command(ctx, args)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
@@ -52,6 +69,16 @@ class _Commands(click.Group):
             return None
         command: click.Command = getattr(importlib.import_module(f"{__package__}.{name}"), name)
         return command
+
+
+def _suggestion(typed: str) -> str | None:
+    import difflib
+
+    if "/" in typed:  # A source, without the command.
+        return f"aioresilient get {redact(typed)}"
+    names = {name: name for name in _COMMANDS} | _ALIASES | _SYNONYMS
+    close = difflib.get_close_matches(typed.lower(), names, n=1)
+    return f"aioresilient {names[close[0]]}" if close else None
 
 
 @click.group(

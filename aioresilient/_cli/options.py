@@ -1,12 +1,12 @@
 """The options that `get`, `lock` and `verify` share."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import click
 
+from aioresilient._cli.durations import duration
 from aioresilient._model.paths import url_refusal
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -37,12 +37,6 @@ class Options:
     max_bytes: int | None = None
     fresh: bool = False
     force_download: bool = False
-
-
-def _seconds(_context: click.Context, _option: click.Parameter, value: float | None) -> object:
-    if value is not None and not 0 < value < math.inf:
-        raise click.BadParameter("it must be a positive number of seconds")
-    return value
 
 
 def _rate(_context: click.Context, _option: click.Parameter, text: str | None) -> object:
@@ -175,10 +169,9 @@ def source_options(command: F) -> F:
         cache_dir_option,
         click.option(
             "--timeout",
-            type=float,
-            metavar="SECONDS",
-            callback=_seconds,
-            help="Give up after this long, even if bytes still arrive.",
+            metavar="DURATION",
+            callback=duration,
+            help="Give up after this long, such as 90 (seconds) or 5m.",
         ),
     )
     return options(command)

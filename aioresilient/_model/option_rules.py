@@ -170,6 +170,15 @@ RULES: Mapping[str, tuple[Rule, ...]] = {
     "fresh": (Rule(_no_transfer, "is ignored: {dry_run} removes nothing"),),
     "dry_run": _ALWAYS_APPLIES,
     "repair": _ALWAYS_APPLIES,
+    # Cleaning.
+    "max_size": _CHECKED_LATER,
+    "older_than": _CHECKED_LATER,
+    "keep": (
+        Rule(
+            lambda usage: usage.options.keys().isdisjoint({"max_size", "older_than"}),
+            "only spares partial files: no revision is removed without {max_size} or {older_than}",
+        ),
+    ),
     # On a cluster. The names after the first two are `prefetch_cluster`'s.
     "ray": (
         Rule(

@@ -20,6 +20,7 @@ from aioresilient._store.files import (
     temporary_in,
     write_atomically,
 )
+from aioresilient._store.last_use import record_use
 from aioresilient._store.layout import ContentId, FileState, Layout, could_be
 from aioresilient._store.lock import FileLock
 from aioresilient._store.repo_metadata import RepoMetadata
@@ -191,6 +192,7 @@ class HubCache(Layout):
         except OSError:
             if self._opened:  # A hit is served from a cache that cannot be written, too.
                 raise
+        record_use(self.root)
         return True
 
     def holds(self, entries: Sequence[Entry]) -> bool:

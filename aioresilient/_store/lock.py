@@ -66,6 +66,18 @@ def close_locked(descriptor: int) -> None:
         os.close(descriptor)
 
 
+def is_locked(path: str) -> bool:
+    """Whether a process holds this lock file. Those that merely ask do not see each other."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    except OSError:
+        return False
+    try:
+        return try_flock(descriptor, shared=True) is False
+    finally:
+        close_locked(descriptor)
+
+
 class FileLock:
     """One acquisition of a lock file. Two objects exclude each other, also within a process.
 

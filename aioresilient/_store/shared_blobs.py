@@ -3,9 +3,11 @@
 import contextlib
 import os
 import stat
+from collections.abc import Iterable
 
 from aioresilient._model.tree import Tree, is_hash
-from aioresilient._store.files import read_if_present, status_of
+from aioresilient._store.files import read_if_present, remove, status_of
+from aioresilient._store.lock import FileLock
 
 
 def shared_blobs_of(cache: str, tree: Tree) -> dict[str, str]:
@@ -28,8 +30,34 @@ def shared_copy(cache: str, blob: str) -> str | None:
     if not target.startswith(f"{store}/") or not os.path.isfile(target):
         return None
     # If others know it by another digest, it is the link that is wrong, and not the file.
-    users = os.fsdecode(read_if_present(f"{target}.refs")).split()
-    return target if {*map(os.path.basename, users)} <= {os.path.basename(blob)} else None
+    return target if {*map(os.path.basename, _users(target))} <= {os.path.basename(blob)} else None
+
+
+def _users(target: str) -> list[str]:
+    """The blobs that have linked to it, relative to the cache. Each is listed before it is made."""
+    return os.fsdecode(read_if_present(f"{target}.refs")).split()
+
+
+def remove_unless_linked(cache: str, target: str, known_users: Iterable[str]) -> None:
+    """Under the lock that huggingface_hub takes to link to a file of the store."""
+
+    def links(user: str) -> bool:
+        path = os.path.join(cache, user)
+        try:
+            return os.path.samefile(path, target)
+        except PermissionError:
+            return True
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+
+    lock = FileLock(f"{target}.lock")
+    try:
+        if lock.try_acquire() and not any(map(links, {*known_users, *_users(target)})):
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(target)
+            remove(f"{target}.refs")
+    finally:
+        lock.release()
 
 
 def replace_shared(path: str, target: str) -> None:
