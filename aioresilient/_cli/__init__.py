@@ -30,6 +30,8 @@ def main() -> None:
 
         os._exit(run_command(sys.argv[1:]))  # Every line was flushed as it was written.
     except signals.Stopped as stop:
+        if signals.report is not None:
+            signals.report(stop.status)
         os._exit(stop.status)
 
 

@@ -1,10 +1,12 @@
 """The list of commands, and the exit status of each kind of failure."""
 
+import functools
 import importlib
 
 import click
 
 from aioresilient import __version__, errors
+from aioresilient._cli import signals
 from aioresilient._cli.given import ARGUMENTS
 from aioresilient._cli.output import Output
 from aioresilient._model.paths import quoted
@@ -99,6 +101,7 @@ def _app(context: click.Context) -> None:
 def run_command(arguments: list[str]) -> int:
     """Run one command line, and return its exit status."""
     output = Output()
+    signals.report = functools.partial(output.close, signalled=True)
     try:
         status = _app.main(arguments, "aioresilient", standalone_mode=False, obj=output)
     except click.ClickException as error:
@@ -108,6 +111,7 @@ def run_command(arguments: list[str]) -> int:
         return output.failure(type(error).__name__, str(error), status)
     except SystemExit as finished:  # click exits this way after a tab completion.
         return int(finished.code or 0)
+    output.close(int(status or 0))
     return int(status or 0)
 
 

@@ -1,5 +1,6 @@
 """`aioresilient get`."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -68,29 +69,39 @@ def get(
 
 
 def _download(invocation: "Invocation", output: Output) -> None:
-    paths = invocation.run(invocation.supervisor.download, summary=True)
+    from aioresilient._cli.running import totals_of
+    from aioresilient._progress.tracker import ProgressTracker
+
+    tracker = ProgressTracker()
+    output.totals = totals_of(tracker)
+    paths = invocation.run(invocation.supervisor.download, summary=True, tracker=tracker)
     for path in paths:
         named = path / (invocation.file or "")
         output.path(named if named.is_file() else path)
 
 
 def _list(invocation: "Invocation", output: Output) -> None:
-    from aioresilient._cli.inventory import FileTotals, show_files
-    from aioresilient._progress.summary import count
+    from aioresilient._cli.inventory import FileTotals, fits, show_files
+    from aioresilient._progress.summary import count, size
 
     inventories = invocation.run(invocation.engine.inventory)
     show_files(inventories, output, ("present", "missing", "wrong", "stale"))
     wanted = FileTotals.of(inventories, "missing", "wrong")
+    partial = sum(inventory.partial for inventory in inventories)
+    wanted = replace(wanted, size=max(0, wanted.size - partial))
     present = FileTotals.of(inventories, "present")
     where = f" into {inventories[0].root}" if len(inventories) == 1 else ""
     stale = FileTotals.of(inventories, "stale").files
     action = "Would delete" if invocation.request.delete else "Add --delete to remove"
     output.summary(
-        f"Would fetch {wanted}{where}; {present} there already."
+        f"Would fetch {wanted}{where}; {present} there already"
+        + (f", and {size(partial)} in partial files." if partial else ".")
         + (f" {action} {count(stale, 'stale file')}." if stale else ""),
         files_to_fetch=wanted.files,
         bytes_to_fetch=wanted.size,
         files_present=present.files,
         bytes_present=present.size,
+        bytes_partial=partial,
         files_stale=stale,
+        fits=fits(inventories, output),
     )

@@ -8,6 +8,7 @@ from aioresilient._model.entry import Entry
 from aioresilient._model.record import record
 from aioresilient._progress.summary import count, size
 from aioresilient._store.scan import Inventory
+from aioresilient._store.volume import Space
 
 State = Literal["present", "missing", "wrong", "stale"]
 
@@ -30,6 +31,24 @@ def show_files(inventories: Sequence[Inventory], output: Output, states: Sequenc
                 path=entry.path,
                 size=entry.size,
             )
+
+
+def fits(inventories: Sequence[Inventory], output: Output) -> bool:
+    """Whether each file system has room for what it lacks. One that has not gets a warning."""
+    by_device: dict[int, list[tuple[Inventory, Space]]] = {}
+    for inventory in inventories:
+        if inventory.space is not None:
+            by_device.setdefault(inventory.space.device, []).append((inventory, inventory.space))
+    fit = True
+    for sharing in by_device.values():
+        (first, space), needed = sharing[0], sum(each.needed for _, each in sharing)
+        if needed > space.free:
+            fit = False
+            output.warn(
+                f"the rest will not fit into {first.root}: "
+                f"{size(needed)} are needed and {size(space.free)} are free"
+            )
+    return fit
 
 
 @record

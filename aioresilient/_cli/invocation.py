@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self, TypeVar
 
 import click
@@ -50,14 +51,18 @@ class Invocation:
         return self.supervisor.engine
 
     def run(
-        self, step: Callable[[Request, ProgressTracker], Awaitable[T]], *, summary: bool = False
+        self,
+        step: Callable[[Request, ProgressTracker], Awaitable[T]],
+        *,
+        summary: bool = False,
+        tracker: ProgressTracker | None = None,
     ) -> T:
         """Call one of the engine's methods. The steps of a command share one --timeout."""
         request = self.request
         if request.timeout is not None:
             left = request.timeout - (time.monotonic() - self.started)
             request = replace(request, timeout=max(round(left, 1), min(request.timeout, 0.1)))
-        return run(lambda tracker: step(request, tracker), self.output, summary=summary)
+        return run(partial(step, request), self.output, summary=summary, tracker=tracker)
 
     def with_request(self, **changes: Any) -> Self:
         return replace(self, request=replace(self.request, **changes))

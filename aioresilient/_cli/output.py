@@ -5,6 +5,7 @@ import functools
 import os
 import signal
 import sys
+import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -21,6 +22,10 @@ class Output:
     def __init__(self) -> None:
         self.json = False
         self.quiet = False
+        self.verbose = False
+        self.totals: Callable[[], dict[str, object]] | None = None
+        """The fields of a `summary` event that is due however the command ends."""
+        self._closing = threading.Lock()
         self._warned: set[str] = set()
 
     def write(self, data: bytes) -> None:
@@ -74,8 +79,15 @@ class Output:
         with contextlib.suppress(OSError):
             click.echo(printable(text), err=True)
 
+    def close(self, status: int, *, signalled: bool = False) -> None:
+        """Print the `summary` that is due, once. After a signal, one always is."""
+        if self.json and (self.totals or signalled) and self._closing.acquire(blocking=False):
+            with contextlib.suppress(click.exceptions.Exit, DiskError):
+                self.event("summary", status=status, **(self.totals() if self.totals else {}))
+
     def failure(self, kind: str, message: str, status: int) -> int:
         self.say(f"error: {message}")
+        self.close(status)
         if self.json:
             with contextlib.suppress(click.exceptions.Exit, DiskError):
                 self.event("error", error=kind, message=message, status=status)
@@ -83,13 +95,13 @@ class Output:
 
 
 def output_options(command: F, *, events: bool = True) -> F:
-    """Add --json and -q, check the options, and pass the `Output` as the first argument.
+    """Add --json, -q and -v, check the options, and pass the `Output` as the first argument.
 
     A command without `events` prints one JSON document, which they would break.
     """
 
     def choose(context: click.Context, option: click.Parameter, value: bool | str | None) -> None:
-        for mode in ("json", "quiet") if events else ("quiet",):
+        for mode in ("json", "quiet", "verbose") if events else ("quiet", "verbose"):
             if value == mode or (value is True and option.name == mode):
                 setattr(context.obj, mode, True)
 
@@ -106,6 +118,7 @@ def output_options(command: F, *, events: bool = True) -> F:
     for option in (
         click.option("--format", type=formats, hidden=True, **shared),
         click.option("-q", "--quiet", is_flag=True, help="Show no progress or summary.", **shared),
+        click.option("-v", "--verbose", is_flag=True, help="Show each retry.", **shared),
         click.option("--json", is_flag=True, help="Print JSON events, one a line.", **shared),
     ):
         decorated = option(decorated)

@@ -19,6 +19,17 @@ T = TypeVar("T")
 
 _REFRESH_INTERVAL = 0.1
 _JSON_INTERVAL = 0.5
+_TOTALS = (
+    "files_done",
+    "files_total",
+    "bytes_done",
+    "bytes_total",
+    "bytes_fetched",
+    "bytes_reused",
+    "bytes_by_source",
+    "commit",
+    "retries",
+)
 _TRUE = ("1", "ON", "YES", "TRUE")
 
 
@@ -31,23 +42,40 @@ def run(
 ) -> T:
     """The result of `job`. With `summary`, a success ends with a line of totals."""
     tracker = tracker or ProgressTracker()
-    with _capture_warnings() as warnings, _open_view(output, summary) as view:
+    with _capture_log(output.verbose) as records, _open_view(output, summary) as view:
         work = LoopTask(lambda: job(tracker))
 
         def watch() -> None:
             ended = False
             while not ended:
                 ended = work.block(_REFRESH_INTERVAL)
-                while warnings:
-                    output.warn(warnings.popleft(), view.warn)
+                while records:
+                    level, message = records.popleft()
+                    if level >= logging.WARNING:
+                        output.warn(message, view.warn)
+                    else:
+                        view.say(message)
                 view(tracker.snapshot())
 
         return work.owned_blocking(watch)
 
 
+def totals_of(tracker: ProgressTracker) -> Callable[[], dict[str, object]]:
+    """A function that gives the fields of a download's `summary` event, from now on."""
+    started = time.monotonic()
+
+    def totals() -> dict[str, object]:
+        progress = tracker.snapshot()
+        seconds = round(time.monotonic() - started, 3)
+        return {name: getattr(progress, name) for name in _TOTALS} | {"seconds": seconds}
+
+    return totals
+
+
 class _View(Protocol):
     def __call__(self, progress: Progress, /) -> None: ...
     def warn(self, message: str, /) -> None: ...
+    def say(self, text: str, /) -> None: ...
 
 
 @contextlib.contextmanager
@@ -85,23 +113,29 @@ class _JsonView:
     def warn(self, message: str) -> None:
         self._output.warn(message)
 
+    def say(self, text: str) -> None:
+        self._output.event("info", message=text)
 
-class _WarningQueue(logging.Handler):
+
+class _LogQueue(logging.Handler):
     """Keeps messages for the main thread, so that the I/O loop never waits for a terminal."""
 
-    def __init__(self) -> None:
-        super().__init__(logging.WARNING)
-        self.messages: collections.deque[str] = collections.deque(maxlen=10_000)
+    def __init__(self, level: int) -> None:
+        super().__init__(level)
+        self.messages: collections.deque[tuple[int, str]] = collections.deque(maxlen=10_000)
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.messages.append(record.getMessage())
+        self.messages.append((record.levelno, record.getMessage()))
 
 
 @contextlib.contextmanager
-def _capture_warnings() -> Iterator[collections.deque[str]]:
-    logger, handler = logging.getLogger("aioresilient"), _WarningQueue()
+def _capture_log(verbose: bool) -> Iterator[collections.deque[tuple[int, str]]]:
+    logger = logging.getLogger("aioresilient")
+    before, handler = logger.level, _LogQueue(logging.INFO if verbose else logging.WARNING)
+    logger.setLevel(logging.INFO if verbose else before)
     logger.addHandler(handler)
     try:
         yield handler.messages
     finally:
         logger.removeHandler(handler)
+        logger.setLevel(before)

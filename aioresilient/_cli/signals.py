@@ -4,9 +4,14 @@ import os
 import signal
 import threading
 import time
+from collections.abc import Callable
 
-_GRACE_SECONDS = 1.0
+_GRACE_SECONDS = 0.9
+_REPORT_SECONDS = 0.1
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+report: Callable[[int], None] | None = None
+"""Prints the command's last event, given the exit status. Any thread may call it."""
 
 
 class Stopped(BaseException):
@@ -39,4 +44,9 @@ def _exit_after_grace(read_end: int) -> None:
     while (number := os.read(read_end, 1)[0]) not in _STOP_SIGNALS:
         pass
     time.sleep(_GRACE_SECONDS)
-    os._exit(Stopped(number).status)
+    status = Stopped(number).status
+    if report is not None:  # In a thread, since standard output may be a full pipe.
+        reporting = threading.Thread(target=report, args=(status,), daemon=True)
+        reporting.start()
+        reporting.join(_REPORT_SECONDS)
+    os._exit(status)

@@ -11,7 +11,7 @@ One attempt goes through the mirrors once. If any deserves another turn, the att
 import contextlib
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import monotonic
 
 from aioresilient._engine.ranges.mirror import Mirror, log_failover
@@ -143,7 +143,8 @@ class Failover:
         for copy in self._copies:
             if content := copy.content or (digest and ContentId(str(digest))):
                 for path in copy.paths:
-                    yield Candidate([self._mirror(path)], content.identity, copy_of=content)
+                    mirror = replace(self._mirror(path), name=None)
+                    yield Candidate([mirror], content.identity, copy_of=content)
 
     def _alone(self, url: str) -> Candidate:
         assert self._untried is not None
@@ -173,7 +174,7 @@ class Failover:
         return sorted(self._sources.required_urls(self._entry), key=rank)
 
     def _mirror(self, url: str) -> Mirror:
-        return Mirror.at(url, self._entry, self._sources.of(url), self._limits.limiter)
+        return Mirror.at(url, self._entry, self._sources, self._limits.limiter)
 
 
 def _rank(failure: Exception) -> int:

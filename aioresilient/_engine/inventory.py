@@ -46,10 +46,13 @@ async def completed(
     doubtful = {entry.path for entry in found.wrong if entry.digest is None}
     incomplete = [entry for entry in entries if entry.size is None or entry.path in doubtful]
     await map_bounded(complete, incomplete, limit=_PROBES_AT_ONCE)
+    missing, wrong = sized(found.missing, there=False), sized(found.wrong, there=False)
     return replace(
         found,
         present=sized(entries, there=True),
-        missing=sized(found.missing, there=False),
-        wrong=sized(found.wrong, there=False),
+        missing=missing,
+        wrong=wrong,
         stale=tuple(await disk.run(layout.root, layout.stale, entries)),
+        partial=await disk.run(layout.root, layout.partial_bytes, missing + wrong),
+        space=await disk.run(layout.root, layout.space, missing + wrong),
     )

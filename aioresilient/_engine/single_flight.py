@@ -24,6 +24,8 @@ class _Flight:
     owner: Caller = field(default_factory=current_caller.get)
     """Whose destination it writes to."""
     callers: int = 0
+    trackers: set[ProgressTracker] = field(default_factory=set)
+    """A call with two files of the same content counts the transfer once."""
 
 
 class SingleFlight:
@@ -61,7 +63,8 @@ class SingleFlight:
         self, key: Hashable, flight: _Flight, entry: Entry, tracker: ProgressTracker
     ) -> None:
         """Wait for its end, unless it is another caller's, whose disk has hung."""
-        tracked = tracker.track(entry, flight.file.counters)
+        tracked = None if tracker in flight.trackers else tracker.track(entry, flight.file.counters)
+        flight.trackers.add(tracker)
         flight.callers += 1
         try:
             if flight.owner is current_caller.get():
@@ -69,7 +72,9 @@ class SingleFlight:
             while not flight.task.done() and not is_stuck(flight.owner):
                 await asyncio.wait([flight.task], timeout=_CHECK_EVERY)
         finally:
-            tracker.untrack(tracked)
+            if tracked is not None:
+                tracker.untrack(tracked)
+                flight.trackers.remove(tracker)
             flight.callers -= 1
             if (flight.task.done() or not flight.callers) and self._flights.get(key) is flight:
                 del self._flights[key]

@@ -197,6 +197,7 @@ RULES: Mapping[str, tuple[Rule, ...]] = {
     # Output.
     "progress": _ALWAYS_APPLIES,
     "quiet": _ALWAYS_APPLIES,
+    "verbose": _ALWAYS_APPLIES,
     "json": (Rule(_prints_manifest, _NO_EVENTS),),
     # For command lines that were written for `hf download`.
     "force_download": _ALWAYS_APPLIES,

@@ -1,6 +1,8 @@
 """What callers see of a running transfer."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -12,7 +14,7 @@ class FileProgress:
     bytes_total: int | None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Progress:
     """An immutable snapshot of a transfer."""
 
@@ -32,3 +34,17 @@ class Progress:
     """Why it waits, if it does: a rate limit, a backoff, another process's lock."""
     active: tuple[FileProgress, ...] = ()
     """The largest of the files that are on their way."""
+    bytes_fetched: int = 0
+    """From sources and mirrors, in this call. Bytes that came twice count twice."""
+    bytes_reused: int = 0
+    """The part of `bytes_done` that was here already: in place, in a partial file or in a copy."""
+    bytes_by_source: Mapping[str, int] = field(default_factory=dict, hash=False)
+    """`bytes_fetched` by mirror, and by the host, bucket or folder of each source."""
+    commit: str | None = None
+    """If the call has one source, and that is a repository on the Hub or a lock file of one."""
+
+    def __setstate__(self, state: list[Any] | dict[str, Any]) -> None:
+        """An earlier release pickled a list, of the fields that it had."""
+        if isinstance(state, list):
+            state = dict(zip((each.name for each in fields(self)), state, strict=False))
+        vars(self).update(vars(Progress(**state)))

@@ -5,6 +5,8 @@ from dataclasses import replace
 from aioresilient._model.paths import printable
 from aioresilient._progress.snapshot import Progress
 
+_SOURCES_NAMED = 4
+
 
 def size(count: float) -> str:
     """In decimal units, as the Hub shows them."""
@@ -50,7 +52,31 @@ def summary(progress: Progress) -> str:
         if progress.time_left is not None:
             parts.append(f"{duration(progress.time_left)} left")
     if progress.retries:
-        parts.append(f"{progress.retries:,} {'retry' if progress.retries == 1 else 'retries'}")
+        parts.append(_retries(progress))
     if progress.waiting:
         parts.append(printable(progress.waiting))
     return ", ".join(parts)
+
+
+def account(progress: Progress) -> str:
+    """Where the bytes came from. Empty if there is nothing to tell."""
+    parts = [f"fetched {_by_source(progress)}"] if progress.bytes_fetched else []
+    if progress.bytes_reused:
+        hit = not parts and progress.bytes_reused == progress.bytes_done
+        parts.append("all reused" if hit else f"reused {size(progress.bytes_reused)}")
+    if progress.retries:
+        parts.append(_retries(progress))
+    if progress.commit:
+        parts.append(f"commit {progress.commit:.12}")
+    return "; ".join(parts)
+
+
+def _by_source(progress: Progress) -> str:
+    shares = progress.bytes_by_source
+    if len(shares) > _SOURCES_NAMED:
+        return f"{size(progress.bytes_fetched)} from {len(shares):,} sources"
+    return ", ".join(f"{size(share)} from {printable(name)}" for name, share in shares.items())
+
+
+def _retries(progress: Progress) -> str:
+    return f"{progress.retries:,} {'retry' if progress.retries == 1 else 'retries'}"

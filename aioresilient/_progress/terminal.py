@@ -10,7 +10,15 @@ from typing import Protocol, Self, TextIO
 
 from aioresilient._model.paths import printable
 from aioresilient._progress.snapshot import Progress
-from aioresilient._progress.summary import amount, count, duration, is_complete, size, summary
+from aioresilient._progress.summary import (
+    account,
+    amount,
+    count,
+    duration,
+    is_complete,
+    size,
+    summary,
+)
 
 _QUIET_START = 0.25
 """A call that ends sooner shows no progress, and is spared the import of rich."""
@@ -64,9 +72,12 @@ class TerminalDisplay:
             self._painter.show(progress, elapsed)
 
     def warn(self, message: str) -> None:
+        self.say(f"warning: {message}")
+
+    def say(self, text: str) -> None:
         """Print a line that stays, above the bars."""
         with contextlib.suppress(OSError):
-            self._painter.say(f"warning: {printable(message)}")
+            self._painter.say(printable(text))
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         with contextlib.suppress(OSError):
@@ -84,7 +95,8 @@ class TerminalDisplay:
             return f"Stopped at {amount(last.bytes_done, last.bytes_total)}."
         elapsed = self._clock() - self._started
         took = f"{elapsed:.1f} s" if elapsed < 10 else duration(elapsed)
-        return f"{count(last.files_done, 'file')} ({size(last.bytes_done)}) ready in {took}."
+        ready = f"{count(last.files_done, 'file')} ({size(last.bytes_done)}) ready in {took}"
+        return f"{ready}: {details}." if (details := account(last)) else f"{ready}."
 
 
 def _can_redraw(stream: TextIO | None) -> bool:

@@ -5,11 +5,19 @@ import heapq
 import os
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 
 from aioresilient._model.entry import Entry
-from aioresilient._model.events import Event, FileFinished, FilesListed, FilesPublished
+from aioresilient._model.events import (
+    Event,
+    FileFinished,
+    FilesListed,
+    FilesPublished,
+    SourcesResolved,
+)
+from aioresilient._model.location import locked_to
+from aioresilient._model.resolved import Resolved
 from aioresilient._progress.counters import Counters
 from aioresilient._progress.snapshot import FileProgress, Progress
 
@@ -33,7 +41,9 @@ class ProgressTracker:
         self._files_total: int | None = None
         self._known_total = self._unknown = 0
         self._files_done = self._bytes_done = self._moved = self._retries = 0
-        self._shown = 0
+        self._shown = self._new = 0
+        self._fetched: Counter[str] = Counter()
+        self.commit: str | None = None
         self._samples: deque[tuple[float, int]] = deque()
 
     def emit(self, event: Event) -> None:
@@ -44,6 +54,8 @@ class ProgressTracker:
                 self._expect(event.entries)
             elif isinstance(event, FilesPublished):
                 self.published += event.paths
+            elif isinstance(event, SourcesResolved):
+                self.commit = _commit_of(event.sources)
         for listener in self.listeners:
             listener(event)
 
@@ -74,6 +86,9 @@ class ProgressTracker:
             _, counters = self._active.pop(key)
             self._moved += counters.moved
             self._retries += counters.retries
+            self._new += counters.new
+            for name, count in counters.fetched.items():
+                self._fetched[name] += count
 
     @property
     def moved(self) -> int:
@@ -102,6 +117,10 @@ class ProgressTracker:
                 done = total
             rate = self._rate(self._moved + sum(counters.moved for counters in all_counters))
             largest = heapq.nlargest(_FILES_SHOWN, active, key=lambda pair: pair[1].size or 0)
+            fetched = self._fetched.copy()
+            for counters in all_counters:
+                fetched.update(counters.fetched.copy())  # The I/O loop may be adding a name.
+            new = self._new + sum(counters.new for counters in all_counters)
             return Progress(
                 bytes_done=done,
                 bytes_total=total,
@@ -117,6 +136,10 @@ class ProgressTracker:
                     )
                     for entry, counters in largest
                 ),
+                bytes_fetched=fetched.total(),
+                bytes_reused=max(0, done - new),
+                bytes_by_source=dict(fetched.most_common()),
+                commit=self.commit,
             )
 
     def _total(self, active: list[tuple[Entry, Counters]]) -> int | None:
@@ -136,3 +159,8 @@ class ProgressTracker:
             samples.popleft()
         since, before = samples[0]
         return max(0, moved - before) / (now - since) if now > since else 0.0
+
+
+def _commit_of(sources: Sequence[Resolved]) -> str | None:
+    repository = locked_to(sources[0].manifest.source) if len(sources) == 1 else None
+    return repository.revision if repository else None

@@ -6,7 +6,7 @@ from typing import TypeVar, cast
 
 from aioresilient._model.failures import DestinationError, RestartError
 from aioresilient._progress.counters import Counters
-from aioresilient._progress.log import describe
+from aioresilient._progress.log import describe, log_retry
 from aioresilient._retry import ProgressProbe, Retry, RetryEvent, call_while_progressing
 
 T = TypeVar("T")
@@ -70,6 +70,7 @@ class Restart(ProgressProbe):
         return error.most_attempts is None or self._failures[type(error)] < error.most_attempts
 
     def retrying(self, event: RetryEvent) -> None:
+        log_retry(self.name, event.error, event.delay)
         self._counters.retries += 1
         what = (
             "for the destination" if isinstance(event.error, DestinationError) else "to try again"

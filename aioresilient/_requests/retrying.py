@@ -14,7 +14,7 @@ from aioresilient._model.failures import RestartError, TransientError
 from aioresilient._model.refusals import is_unexplained
 from aioresilient._model.settings import Timeouts
 from aioresilient._progress.counters import Counters
-from aioresilient._progress.log import describe, logger
+from aioresilient._progress.log import describe, log_retry, logger
 from aioresilient._requests.host import Host, Slot, SlotOwner
 from aioresilient._requests.limiter import ConnectionLimiter
 from aioresilient._requests.rationing import RationedError, RefusalHistory
@@ -139,6 +139,7 @@ class RequestRetry(ProgressProbe):
         return await self._acquire(can_fail_over=False)
 
     def retrying(self, event: RetryEvent) -> None:
+        log_retry(self.name, event.error, event.delay)
         if event.delay and not self._counters.waiting:
             self._counters.wait(f"waiting to try again: {describe(event.error)}", event.delay)
 

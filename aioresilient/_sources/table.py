@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from aioresilient._model.allowed_sources import check_sources
 from aioresilient._model.entry import Entry
 from aioresilient._model.manifest import Manifest
+from aioresilient._model.mirror_names import MirrorNames
 from aioresilient._model.request import Request
 from aioresilient._model.settings import Settings
 from aioresilient._model.urls import BUCKET_SCHEMES, HTTP_SCHEMES, origin_of, scheme_of
@@ -47,6 +48,7 @@ class SourceTable:
         self._http = HttpSource(clients, self._credentials)
         self.hub.content_disposition = self._http.content_disposition = request.content_disposition
         self._made: dict[str, Source] = {}
+        self.names = MirrorNames(request)
 
     def of(self, url: str) -> Source:
         scheme = scheme_of(url)

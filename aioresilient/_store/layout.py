@@ -21,6 +21,7 @@ from aioresilient._store.files import (
     remove_tree,
     status_of,
 )
+from aioresilient._store.journal import Header
 from aioresilient._store.leftovers import (
     DATA,
     JOURNAL,
@@ -28,9 +29,10 @@ from aioresilient._store.leftovers import (
     Leftover,
     drop_free_locks,
     leftovers_among,
+    saved_progress,
 )
 from aioresilient._store.lock import FileLock
-from aioresilient._store.volume import free_bytes, no_room
+from aioresilient._store.volume import Space, free_bytes, nearest_folder, no_room
 
 _TEMPORARY_SUFFIXES = (DATA, JOURNAL, LOCK, TEMPORARY)
 
@@ -144,10 +146,17 @@ class Layout(ABC):
 
     def check_room(self, entries: Sequence[Entry]) -> None:
         free = free_bytes(self.state)
-        if free is None or sum(entry.size or 0 for entry in entries) <= free:
-            return
-        # Only a tight fit is worth counting exactly. Free space, partial files and whole files are
-        # counted in that order, so what another process stores meanwhile is never counted twice.
+        # Only a tight fit is worth counting exactly.
+        tight = free is not None and sum(entry.size or 0 for entry in entries) > free
+        if tight and (space := self.space(entries)) and space.needed > space.free:
+            raise no_room(self.root, space.needed, space.free)
+
+    def space(self, entries: Sequence[Entry]) -> Space | None:
+        """The room that these files take beyond what is allocated for them already."""
+        # Free space, partial files and whole files are counted in that order, so what another
+        # process stores meanwhile is never counted twice.
+        if (free := free_bytes(self.state)) is None:
+            return None
         held: dict[str, int] = {}
         for name in names_in(self.state):
             if status := status_of(os.path.join(self.state, name)):
@@ -159,8 +168,21 @@ class Layout(ABC):
             if self.look(entry) is not FileState.PRESENT and self.needs_bytes(entry)
         }
         needed = sum(max(0, size - held.get(key, 0)) for key, size in sizes.items())
-        if needed > free:
-            raise no_room(self.root, needed, free)
+        return Space(os.stat(nearest_folder(self.state)).st_dev, needed, free)
+
+    def partial_bytes(self, entries: Sequence[Entry]) -> int:
+        """How much of these files earlier calls have left to be resumed. It writes nothing."""
+        journals = [name for name in names_in(self.state) if name.endswith(JOURNAL)]
+        by_key = {self.key(entry): entry for entry in entries} if journals else {}
+        most: dict[str, int] = {}
+        for name in journals:
+            entry, stem = by_key.get(name.partition(".")[0]), name.removesuffix(JOURNAL)
+            if entry is not None and (saved := saved_progress(f"{self.state}/{stem}")):
+                header, checkpoint = saved
+                current = entry.digest or entry.version in (None, checkpoint.version)
+                if current and _is_of(header, entry):
+                    most[entry.path] = max(most.get(entry.path, 0), checkpoint.total)
+        return sum(most.values())
 
     def remove_leftovers(self, entries: Sequence[Entry]) -> None:
         """Remove the partial files and locks that ended calls left for these whole files."""
@@ -190,7 +212,11 @@ def _is_obsolete(other: Leftover, whole: Entry) -> bool:
     """The start of another version of the file is not, since it may yet be resumed."""
     if other.in_use or other.header is None or not other.checkpoint.ranges:
         return not other.in_use
-    return other.header.identity in (identity_of(whole.digest, url) for url in whole.urls)
+    return _is_of(other.header, whole)
+
+
+def _is_of(header: Header, entry: Entry) -> bool:
+    return header.identity in (identity_of(entry.digest, url) for url in entry.urls)
 
 
 def could_be(status: os.stat_result, entry: Entry) -> bool:

@@ -110,6 +110,14 @@ def inspect(stem: str) -> Leftover:
     return Leftover(stem, owner, header, _present_part(checkpoint, stem + DATA))
 
 
+def saved_progress(stem: str) -> tuple[Header, Checkpoint] | None:
+    """What a partial file holds. Unlike `inspect`, it takes no lock and touches nothing."""
+    with contextlib.suppress(OSError), open(stem + JOURNAL, "rb") as journal:
+        if parsed := parse_journal(journal.read(MAX_BYTES)):
+            return parsed[0], _present_part(parsed[1], stem + DATA)
+    return None
+
+
 def _owner(
     journal: int, stem: str, free: bool | None, header: Header | None, checkpoint: Checkpoint
 ) -> OwnerState:

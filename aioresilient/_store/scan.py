@@ -8,6 +8,7 @@ from aioresilient._model.record import record
 from aioresilient._store.layout import FileState
 from aioresilient._store.placement import Placement
 from aioresilient._store.retrier import DiskRetrier
+from aioresilient._store.volume import Space
 from aioresilient._tasks.group import map_bounded
 
 _FILES_PER_CALL = 256
@@ -24,7 +25,10 @@ class Inventory:
     missing: tuple[Entry, ...]
     wrong: tuple[Entry, ...]
     stale: tuple[Entry, ...] = ()
-    """Left by another version of the source. `scan` does not look for them."""
+    """Left by another version of the source. `scan` leaves out this and what follows."""
+    partial: int = 0
+    """Bytes of the missing and wrong files that are in partial files."""
+    space: Space | None = None
 
 
 async def scan(

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import functools
 import os
+from typing import NamedTuple
 
 from aioresilient._model.paths import printable
 from aioresilient.errors import DiskError
@@ -48,12 +49,25 @@ def clock_of(folder: str) -> float:
     return os.stat(folder).st_mtime
 
 
+class Space(NamedTuple):
+    """What a destination needs of its file system, and what that has, in bytes."""
+
+    device: int
+    needed: int
+    free: int
+
+
+def nearest_folder(path: str) -> str:
+    """`path` if it is a folder, or else the first one above it that exists."""
+    while not os.path.isdir(path) and path != os.path.dirname(path):
+        path = os.path.dirname(path)
+    return path
+
+
 def free_bytes(folder: str) -> int | None:
     """None where the file system does not tell, as many FUSE mounts do not."""
-    while not os.path.isdir(folder) and folder != os.path.dirname(folder):
-        folder = os.path.dirname(folder)
     try:
-        status = os.statvfs(folder)
+        status = os.statvfs(nearest_folder(folder))
     except OSError:
         return None
     return status.f_bavail * status.f_frsize if status.f_blocks else None

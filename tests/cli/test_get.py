@@ -197,7 +197,8 @@ def test_a_dry_run_asks_for_the_sizes_that_a_checksum_list_lacks(server, tmp_pat
 def test_json_gives_events_and_nothing_else(repo, tmp_path):
     done = succeed("get", "org/model", "--to", tmp_path, "--json")
 
-    *progress, result = map(json.loads, done.stdout.splitlines())
+    *progress, result, summary = map(json.loads, done.stdout.splitlines())
+    assert summary["event"] == "summary"
     assert result == {"event": "result", "path": str(tmp_path)}
     assert {event["event"] for event in progress} == {"progress"}
     assert (

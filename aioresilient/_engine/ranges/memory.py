@@ -30,7 +30,7 @@ class RangeReader:
         self._entry = replace(entry, urls=tuple(urls), split=True)
         self._sources = sources
         self._limits = limits
-        self._mirrors = [Mirror.at(url, entry, sources.of(url), limits.limiter) for url in urls]
+        self._mirrors = [Mirror.at(url, entry, sources, limits.limiter) for url in urls]
 
     async def read(self, span: ByteRange, counters: Counters) -> bytearray:
         """The bytes are not verified."""
@@ -41,7 +41,7 @@ class RangeReader:
 
         await self._sources.prepare([self._entry])
         file = DownloadState(self._entry, counters, open_sink, part=span)
-        own = [Mirror(m.url, m.reader, m.host, m.reply_timeout) for m in self._mirrors]
+        own = [mirror.unused() for mirror in self._mirrors]
         try:
             await RangeDownloader(self._limits, file, own).run()
         except RestartError as error:

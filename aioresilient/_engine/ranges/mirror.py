@@ -13,7 +13,8 @@ from aioresilient._model.ranges import RangeSet
 from aioresilient._progress.log import logger
 from aioresilient._requests.host import Host
 from aioresilient._requests.limiter import ConnectionLimiter
-from aioresilient._sources.base import Reader, Source
+from aioresilient._sources.base import Reader
+from aioresilient._sources.table import SourceTable
 from aioresilient.errors import NotFoundError, TransferError
 
 _WARN_EVERY = 30.0
@@ -26,6 +27,8 @@ class Mirror:
     url: str
     reader: Reader
     host: Host
+    name: str | None
+    """What its bytes are counted under. None for a local copy, whose bytes count as reused."""
     reply_timeout: float = 0.0
     """The least time to allow it for the start of a reply."""
     ranged: bool | None = None
@@ -41,9 +44,16 @@ class Mirror:
     delivered: RangeSet = field(default_factory=RangeSet)
 
     @classmethod
-    def at(cls, url: str, entry: Entry, source: Source, limiter: ConnectionLimiter) -> "Mirror":
-        reader = source.reader(url, entry)
-        return cls(url, reader, limiter.host(reader.host), source.reply_timeout)
+    def at(
+        cls, url: str, entry: Entry, sources: SourceTable, limiter: ConnectionLimiter
+    ) -> "Mirror":
+        source = sources.of(url)
+        reader, name = source.reader(url, entry), sources.names.of(url, entry)
+        return cls(url, reader, limiter.host(reader.host), name, source.reply_timeout)
+
+    def unused(self) -> "Mirror":
+        """The same URL and reader, for another download."""
+        return Mirror(self.url, self.reader, self.host, self.name, self.reply_timeout)
 
     @property
     def takes_more(self) -> bool:

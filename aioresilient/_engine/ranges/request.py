@@ -228,6 +228,7 @@ class RangeRequest:
             lease.position = offset
             raise
         self.gained += len(data)
+        self._file.counters.credit(self._mirror.name, len(data))
         if offset == lease.start:
             mirror = self._mirror
             if not self._whole:

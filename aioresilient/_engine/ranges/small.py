@@ -56,6 +56,7 @@ class SmallFileRequest(RequestRetry):
                     self._limits.limiter.count(slot, count)
                     self._received += count
                     counters.moved += count
+                    counters.credit(mirror.name, count)
                     counters.done = max(counters.done, self._received)
                 mirror.host.note_success()
             finally:
