@@ -20,6 +20,7 @@ from tests.support import environment
 from tests.support.daemons import make_daemon, make_nginx, make_socks, make_squid  # noqa: F401
 from tests.support.http_fixtures import session, tls_server  # noqa: F401 (fixtures)
 from tests.support.hub import Hub
+from tests.support.object_store import store  # noqa: F401 (a fixture)
 from tests.support.proxy import Proxy
 from tests.support.s3 import s3  # noqa: F401 (a fixture)
 from tests.support.server import Server

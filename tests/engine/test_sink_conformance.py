@@ -30,15 +30,19 @@ class Target:
     published: object
     """Gives what stands under the file's final name, or None."""
     resumes: bool
+    """Whether a resumed sink says that it holds bytes. A bucket's wants all again, to hash."""
+    split: int = 1000
 
 
-@pytest.fixture(params=["folder", "new folder", "cache"])
+@pytest.fixture(params=["folder", "new folder", "cache", "bucket"])
 def kind(request):
     return request.param
 
 
 @pytest.fixture(params=[100 * KiB, 3 * MiB + 1], ids=["memory", "partial file"])
 def target(request, kind, hub, hub_cache, tmp_path):
+    if kind == "bucket":
+        return bucket_target(request.getfixturevalue("store"), hub, large=request.param > MiB)
     content = blob(request.param)
     repo = hub.add("org/model", {NAME: content})
     to = {"folder": tmp_path, "new folder": tmp_path / "new", "cache": None}[kind]
@@ -58,6 +62,24 @@ def target(request, kind, hub, hub_cache, tmp_path):
         return final.read_bytes() if final.exists() else None
 
     return Target(content, open_destination, published, resumes=len(content) > MiB)
+
+
+def bucket_target(store, hub, *, large):
+    content = blob(5 * MiB + 1000 if large else 100 * KiB)
+    hub.add("org/model", {NAME: content})
+
+    @asynccontextmanager
+    async def open_destination():
+        async with (
+            aclosing(Engine(Settings())) as engine,
+            engine.operation(Request(sources=("org/model",)), ProgressTracker()) as call,
+        ):
+            [resolved], bucket = await call.resolve(), engine.on_bucket(call, "s3://bucket/p/")
+            async with aclosing(await bucket.open_store()) as objects:
+                yield await bucket.destination(objects, resolved)
+
+    split = 5 * MiB if large else 1000  # Its fingerprints are of whole parts.
+    return Target(content, open_destination, lambda: store.files("p/").get(NAME), False, split)
 
 
 @asynccontextmanager
@@ -131,6 +153,6 @@ async def test_a_wrong_byte_shows_in_the_digest_and_in_its_ranges_fingerprint(ta
         async with target.open() as destination, open_sink(destination, keep=False) as sink:
             await write(sink, data, 0, len(data))
             assert await sink.digest() == sha256(data)
-            spans = [(0, 1000), (1000, len(data))]
+            spans = [(0, target.split), (target.split, len(data))]
             prints.append([await sink.fingerprint(RangeSet([span])) for span in spans])
     assert [a == b for a, b in zip(*prints, strict=True)] == [True, False]

@@ -1,6 +1,5 @@
 import pytest
 
-from tests.support.object_store import store  # noqa: F401 (a fixture)
 from tests.support.seaweedfs import seaweedfs, seaweedfs_server  # noqa: F401 (fixtures)
 from tests.support.uploads import FILES, write_files
 

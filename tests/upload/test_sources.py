@@ -11,7 +11,7 @@ from aioresilient._engine.sinks.bucket import destination
 from aioresilient._engine.sinks.bucket.store import part_size
 from aioresilient.errors import IntegrityError, ManifestError, NotFoundError
 from tests.support.data import MiB, blob, sha256
-from tests.support.kinds import BRISK, NAME, every_kind, manifest_of
+from tests.support.kinds import BRISK, NAME, kinds, manifest_of
 from tests.support.messages import corrupt, ignore_range
 from tests.support.object_store import ObjectServer, is_part, is_write
 from tests.support.uploads import FILES, LARGE, URL, get, put
@@ -69,7 +69,7 @@ def test_a_prefix_is_copied_to_another_but_not_into_itself(store):
     assert not store.matching(is_write)
 
 
-@every_kind
+@kinds(large=True)
 def test_a_url_arrives_whatever_is_known_of_it(kind, store, server):
     put(kind.serve(server))
     assert store.files("p/") == {NAME: kind.content}
