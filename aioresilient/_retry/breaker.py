@@ -5,10 +5,11 @@ Opening or closing voids all tickets, so the late outcome of an attempt from bef
 While open, the only valid ticket is the probe's.
 """
 
+import math
 import os
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from aioresilient._retry import checks, clock, guard
 from aioresilient._retry.events import State
@@ -16,6 +17,10 @@ from aioresilient._retry.failure_rules import ConsecutiveFailures, FailureRate
 from aioresilient.errors import CircuitOpenError
 
 OnChange: TypeAlias = Callable[[State], None]
+Outcome: TypeAlias = Literal["success", "failure", "throttled", "unknown"]
+
+_SERVING_FOR = 10.0
+"""Seconds after a success during which throttling is put down to a quota, not to an outage."""
 
 
 class CircuitBreaker:
@@ -23,8 +28,8 @@ class CircuitBreaker:
 
     While it is open, calls raise `CircuitOpenError` at once. `reset_after` seconds later it lets
     one attempt through, whose outcome closes or reopens it. Only what the policy would retry is a
-    failure. A cancelled attempt counts neither way, nor does a 429 or a reply that names a wait.
-    It is safe across tasks and threads.
+    failure. A cancelled attempt counts neither way, nor does a reply that names a wait, or a 429
+    while other calls are being served. It is safe across tasks and threads.
 
     There are two rules for opening. A bare breaker has both; give options of one, and only that
     one applies.
@@ -36,6 +41,8 @@ class CircuitBreaker:
         window: The seconds over which the rate is taken (10).
         reset_after: Seconds from opening until the probe.
     """
+
+    _served_at = -math.inf
 
     def __init__(
         self,
@@ -70,7 +77,8 @@ class CircuitBreaker:
         return f"CircuitBreaker({rules}, reset_after={self._reset_after})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_running": {}, "_prober": None, "_on_reset": None}
+        idle = {"_prober": None, "_on_reset": None, "_served_at": -math.inf}
+        return vars(self) | idle | {"_running": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_rules" in state:
@@ -126,15 +134,17 @@ class CircuitBreaker:
             on_change("half-open")
         return ticket
 
-    def _settle(self, ticket: int, failed: bool | None, on_change: OnChange) -> None:
-        """Take a ticket back. `failed` is None for an attempt that says nothing of the service."""
+    def _settle(self, ticket: int, outcome: Outcome, on_change: OnChange) -> None:
+        """Take a ticket back."""
         with guard.lock:
             if self._running.pop(ticket, None) is None:
                 return
             self._prober = None
-            if failed is None:
-                return
             now = clock.monotonic()
+            if outcome == "unknown" or (outcome == "throttled" and self._is_serving(ticket, now)):
+                return
+            if not (failed := outcome != "success"):
+                self._served_at = now
             if self._open_until is None:
                 if not any(rule.record(ticket, failed, self._running, now) for rule in self._rules):
                     return
@@ -144,6 +154,10 @@ class CircuitBreaker:
             else:
                 self._change(None, None)
         on_change("open" if failed else "closed")
+
+    def _is_serving(self, ticket: int, now: float) -> bool:
+        """Whether other calls may have used the quota: a recent one, or one that started before."""
+        return now - self._served_at < _SERVING_FOR or next(iter(self._running), ticket) < ticket
 
     def _change(self, open_until: float | None, on_reset: OnChange | None) -> None:
         """A reset belongs to no call, so the policy that opened the circuit hears of it."""

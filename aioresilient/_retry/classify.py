@@ -12,7 +12,7 @@ from aioresilient._retry.chain import causes, class_names
 from aioresilient._retry.checks import as_seconds
 from aioresilient._retry.errnos import FATAL_ERRNOS, NETWORK_ERRNOS, TRANSIENT_ERRNOS, errnos_of
 from aioresilient._retry.replies import TRANSIENT_STATUSES, headers_of, status_of
-from aioresilient._retry.rules import RULES
+from aioresilient._retry.rules import RULES, THROTTLING_RULES
 from aioresilient._retry.wait_headers import asked_wait
 
 __all__ = ["TRANSIENT_STATUSES", "RetryAfter", "asked_wait", "is_transient", "server_wait"]
@@ -55,6 +55,11 @@ def server_wait(error: BaseException) -> float | None:
     return _first(_wait, error)
 
 
+def is_throttling(error: BaseException) -> bool:
+    """Whether a service has refused the call for being over its quota: a 429, or its like."""
+    return bool(_first(_throttles, error))
+
+
 def _first(read: Callable[[BaseException], T | None], error: BaseException) -> T | None:
     """The first answer that `read` gives, of `error` and those that it wraps."""
     for link in causes(error):
@@ -75,6 +80,11 @@ def _verdict(error: BaseException) -> bool | None:
     if (status := status_of(error)) is not None:
         return status in TRANSIENT_STATUSES
     return bool(errnos_of(error) & (TRANSIENT_ERRNOS | NETWORK_ERRNOS)) or None
+
+
+def _throttles(error: BaseException) -> bool | None:
+    rules = (THROTTLING_RULES[name] for name in class_names(error) if name in THROTTLING_RULES)
+    return status_of(error) == 429 or any(rule(error) for rule in rules) or None
 
 
 def _needs_an_operator(error: BaseException) -> bool | None:

@@ -7,22 +7,21 @@ from aioresilient._retry.replies import TRANSIENT_STATUSES, headers_of
 from aioresilient._retry.wait_headers import GRPC_PUSHBACK
 
 # Most come with status 400. In lower case, since event streams write them differently.
+_AWS_THROTTLING = re.compile(
+    "throttl|^(slowdown|toomanyrequests|provisionedthroughputexceeded"
+    "|(bandwidth|request)limitexceeded)(exception)?$"
+    "|^limitexceededexception$"  # Not IAM's "LimitExceeded", which is a fixed quota.
+)
 _AWS_CODES = {
-    "bandwidthlimitexceeded",
     "conditionalrequestconflict",
     "idpcommunicationerror",
     "internalerror",
     "internalserverexception",
-    "limitexceededexception",  # Not IAM's "LimitExceeded", which is a fixed quota.
     "modelstreamerrorexception",
     "operationaborted",
     "priorrequestnotcomplete",
-    "provisionedthroughputexceeded",
-    "requestlimitexceeded",
     "requesttimeout",
     "serviceunavailable",
-    "slowdown",
-    "toomanyrequests",
     "transactionconflict",
     "transactioninprogress",
 }
@@ -66,14 +65,23 @@ _WEBSOCKET_CODES = {1001, 1006, 1011, 1012, 1013, 1014}
 
 
 def aws(error: Any) -> bool | None:
+    return all(map(_is_aws_transient, _aws_codes(error))) or None
+
+
+def aws_throttles(error: Any) -> bool:
+    return all(map(_AWS_THROTTLING.search, _aws_codes(error)))
+
+
+def _aws_codes(error: Any) -> list[str]:
     # DynamoDB gives a reason for each item of a transaction that it cancelled.
     reasons = {each.get("Code") for each in error.response.get("CancellationReasons", ())}
     codes = reasons - {"None", None} or {error.response.get("Error", {}).get("Code") or ""}
-    return all(_is_aws_transient(code.lower()) for code in codes) or None
+    return [code.lower() for code in codes]
 
 
 def _is_aws_transient(code: str) -> bool:
-    return "throttl" in code or not _AWS_CODES.isdisjoint({code, code.removesuffix("exception")})
+    names = {code, code.removesuffix("exception")}
+    return bool(_AWS_THROTTLING.search(code) or names & _AWS_CODES)
 
 
 def grpc(error: Any) -> bool:

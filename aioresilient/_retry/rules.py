@@ -210,3 +210,9 @@ RULES: dict[str, Rule] = {
         StreamLostError=True,
     ),
 }
+
+THROTTLING_RULES: dict[str, Callable[[Any], bool]] = {
+    "botocore.ClientError": error_codes.aws_throttles,
+    "grpc.RpcError": lambda error: error.code().name == "RESOURCE_EXHAUSTED",
+}
+"""How the protocols that have no status 429 say the same."""

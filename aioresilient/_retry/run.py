@@ -9,14 +9,13 @@ from typing import Any
 
 from aioresilient._retry import clock, events
 from aioresilient._retry.backoff import draw
-from aioresilient._retry.breaker import OnChange
+from aioresilient._retry.breaker import OnChange, Outcome
 from aioresilient._retry.call import Call
-from aioresilient._retry.chain import causes, chain
-from aioresilient._retry.classify import RetryAfter, server_wait
+from aioresilient._retry.chain import chain
+from aioresilient._retry.classify import RetryAfter, is_throttling, server_wait
 from aioresilient._retry.clock import now
 from aioresilient._retry.deadline import Deadline
 from aioresilient._retry.decision import LONGEST_ASKED_WAIT, Limit, Standing, decide
-from aioresilient._retry.replies import status_of
 from aioresilient._retry.report import (
     RejectedResult,
     RetryEvent,
@@ -97,25 +96,24 @@ class Run(Call):
 
     def _conclude(self, error: BaseException | None) -> bool:
         """Judge the attempt, tell the breaker, and plan the next attempt if there is to be one."""
-        failed = timeout = self._ordered_wait = None
+        timeout = self._ordered_wait = None
+        outcome: Outcome = "unknown"
         try:
             if error is not None and self._must_stop(error):
                 return False
             if error is not None and self._was_struck():
                 timeout = TimeoutError(f"Attempt {self.made} of {self.name} ran out of time.")
                 failure: Exception | None = timeout
-                failed = None if self._was_starved() else True
+                outcome = "unknown" if self._was_starved() else "failure"
             else:
                 failure = self.failure_in(error, self.result)
                 names_wait = self.share_wait(error if failure is None else failure)
-                # Neither throttling nor an inner breaker's refusal is the service failing.
-                if not (
-                    names_wait or _is_throttled(failure) or isinstance(error, CircuitOpenError)
-                ):
-                    failed = failure is not None
+                # Neither a named wait nor an inner breaker's refusal is the service failing.
+                if not (names_wait or isinstance(error, CircuitOpenError)):
+                    outcome = _outcome_of(failure)
         finally:
             if self.policy.breaker is not None:
-                self.policy.breaker._settle(self._ticket, failed, self._on_change)
+                self.policy.breaker._settle(self._ticket, outcome, self._on_change)
         if failure is None or self._is_cancelled():
             return False
         if timeout is None:
@@ -246,5 +244,7 @@ class Run(Call):
         return True
 
 
-def _is_throttled(failure: Exception | None) -> bool:
-    return failure is not None and any(status_of(link) == 429 for link in causes(failure))
+def _outcome_of(failure: Exception | None) -> Outcome:
+    if failure is None:
+        return "success"
+    return "throttled" if is_throttling(failure) else "failure"

@@ -89,6 +89,32 @@ async def test_a_429_or_a_reply_that_names_a_wait_is_no_failure(error):
     assert sum(await asyncio.gather(*[policy.call(each.taking(0.1)) for each in scripts])) == 60
 
 
+def aws_throttling():
+    exceptions = pytest.importorskip("botocore.exceptions")
+    return exceptions.ClientError({"Error": {"Code": "ThrottlingException"}}, "Query")
+
+
+def grpc_throttling():
+    grpc = pytest.importorskip("grpc")
+    empty = grpc.aio.Metadata()
+    return grpc.aio.AioRpcError(grpc.StatusCode.RESOURCE_EXHAUSTED, empty, empty)
+
+
+@pytest.mark.parametrize("make_error", [QuotaError, aws_throttling, grpc_throttling])
+@on_virtual_time
+async def test_throttling_that_names_no_wait_counts_only_while_nothing_is_served(make_error):
+    policy = retry(attempts=1, breaker=CircuitBreaker(failures=5))
+
+    async def state_after(served, refused):
+        calls = [Script(1).taking(1)] * served + [Script(make_error()).taking(0.01)] * refused
+        await asyncio.gather(*map(policy.call, calls), return_exceptions=True)
+        return policy.breaker.state
+
+    assert [await state_after(50, 10), await state_after(0, 10)] == ["closed", "closed"]
+    await asyncio.sleep(11)
+    assert [await state_after(0, 1) for _ in range(5)] == ["closed"] * 4 + ["open"]
+
+
 @pytest.mark.parametrize(
     ("options", "pattern", "calls"),
     [
