@@ -177,3 +177,36 @@ async def test_a_plain_for_is_warned_of_in_a_coroutine_only():
     with pytest.warns(RuntimeWarning, match="write `async for`") as caught:
         iter(retry())
     assert caught[0].filename == __file__
+
+
+def block_around_yield():
+    for attempt in retry(timeout=0.5):
+        with attempt:
+            yield from range(2)
+
+
+async def async_block_around_yield():
+    async for attempt in retry(timeout=0.5):
+        with attempt:
+            yield 0
+
+
+@on_virtual_time
+async def test_the_timeout_of_a_block_that_has_yielded_does_not_bind_its_consumer():
+    save = retry(backoff=EXACT).call
+    for _ in block_around_yield():
+        assert await save(Script(ConnectionError, "saved").taking(1)) == "saved"
+    async for _ in async_block_around_yield():
+        assert await save(Script(ConnectionError, "saved").taking(1)) == "saved"
+
+
+@on_virtual_time
+def test_the_timeout_of_a_block_in_a_generator_binds_the_policies_inside():
+    def stream():
+        for attempt in retry(timeout=0.5, attempts=1):
+            with attempt:
+                yield retry(backoff=EXACT).call_sync(Script(ConnectionError, "saved"))
+
+    with pytest.raises(ConnectionError):
+        next(stream())
+    assert elapsed() == 0
