@@ -54,6 +54,7 @@ class _Completed(Generic[Item, T]):
     ) -> None:
         self._state = "closed"
         self._calls.cancel()
+        self._finished.put_nowait(_END)  # A reader in another task may be waiting.
         await self._background.__aexit__(kind, error, traceback)
 
     def __aiter__(self) -> Self:

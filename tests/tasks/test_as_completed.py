@@ -157,3 +157,13 @@ async def test_misuse_says_what_to_write():
         await anext(results)
     with pytest.raises(RuntimeError, match="has been used"):
         await block.__aenter__()
+
+
+@on_virtual_time
+async def test_an_error_in_the_block_leaves_no_other_reader_waiting():
+    with contextlib.suppress(KeyError):
+        async with as_completed(asyncio.sleep, [9, 9], limit=2) as results:
+            reader = asyncio.ensure_future(anext(results, "end"))
+            await asyncio.sleep(1)
+            raise KeyError
+    assert await asyncio.wait_for(reader, 5) == "end"
