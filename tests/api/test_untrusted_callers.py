@@ -10,6 +10,7 @@ from aioresilient import Client, Manifest, sync
 from aioresilient._cli.app import run_command
 from aioresilient.errors import ManifestError, NotFoundError
 from tests.support.data import MiB, blob, sha256
+from tests.support.messages import ignore_range
 from tests.support.models import write_tree
 
 pytestmark = pytest.mark.one_loop
@@ -134,6 +135,19 @@ def test_a_source_of_unknown_size_is_stopped_and_leaves_nothing(server, tmp_path
     with pytest.raises(ManifestError, match="limit"):
         sync.prefetch(urls, tmp_path / "out", max_bytes=3 * MiB)
     assert bytes_in(tmp_path) < (3 * MiB if kind == "two" else 1000)
+
+
+@pytest.mark.parametrize("hashed", [False, True])
+def test_a_file_of_unknown_size_counts_also_when_it_is_there_already(server, tmp_path, hashed):
+    files = []
+    for name in "ab":
+        content = name.encode() * 2 * MiB
+        digest = {"sha256": sha256(content)} if hashed else {}
+        files.append({"path": name, "url": server.put(f"/{name}", content), **digest})
+    server.bend(ignore_range, framing="chunked")
+    sync.prefetch(manifest(files[0]), tmp_path, max_bytes=3 * MiB)
+    with pytest.raises(ManifestError, match="limit"):
+        sync.prefetch(manifest(*files), tmp_path, max_bytes=3 * MiB)
 
 
 async def test_callers_of_one_url_each_keep_their_own_limit(server, tmp_path):

@@ -1,15 +1,16 @@
 """`max_bytes`: a bound on the total size of one call's files.
 
 Listed sizes are checked at once. A file that was listed without one is counted by a wrapper around
-its sink: when a reply tells its size, or else as it grows.
+its sink: when a reply tells its size, or else as it grows. It also counts if it needs no download,
+or a call that moves to a worker process would forget the files that it has finished.
 """
 
 import math
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, cast
 
-from aioresilient._engine.sinks.base import Destination, FileClaim, Sink
+from aioresilient._engine.sinks.base import Destination, FileClaim, LocalCopy, Sink
 from aioresilient._model.entry import Entry
 from aioresilient._progress.counters import Counters
 from aioresilient._store.layout import ContentId
@@ -58,6 +59,22 @@ class _Wrapper:
 
 class _LimitedDestination(_Wrapper):
     _inner: Destination
+
+    async def scan(self, on_present: Callable[[Entry, int], None]) -> Sequence[Entry]:
+        def count(entry: Entry, size: int) -> None:
+            self._count(entry, size)
+            on_present(entry, size)
+
+        return await self._inner.scan(count)
+
+    async def note_arrival(self, entry: Entry, copy: LocalCopy) -> int:
+        size = await self._inner.note_arrival(entry, copy)
+        self._count(entry, size)
+        return size
+
+    def _count(self, entry: Entry, size: int) -> None:
+        if entry.size is None:
+            self._limit.reserve((self, entry.path), size)
 
     @asynccontextmanager
     async def claim(self, entry: Entry, counters: Counters) -> AsyncIterator[object]:
