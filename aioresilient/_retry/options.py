@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from typing import Any, TypeAlias
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from aioresilient._retry import checks
 from aioresilient._retry.backoff import Backoff
@@ -13,10 +14,23 @@ from aioresilient._retry.events import Listener
 from aioresilient._retry.limit import RateLimit
 from aioresilient._retry.report import RetryEvent
 
-Verdict: TypeAlias = bool | RetryAfter
+Verdict: TypeAlias = bool | RetryAfter | None
 Rule: TypeAlias = (
     type[BaseException] | tuple[type[BaseException], ...] | Callable[[Exception], Verdict]
 )
+
+if TYPE_CHECKING:
+
+    class _Seconds:
+        """Tells type checkers that a field takes a `timedelta` too, and always holds seconds."""
+
+        def __get__(self, policy: object, owner: object) -> float | None: ...
+        def __set__(self, policy: object, duration: float | timedelta | None) -> None: ...
+
+else:
+    _Seconds = float | timedelta | None
+
+_UNSET = cast(_Seconds, None)
 
 DEFAULT_BACKOFF = Backoff()
 
@@ -30,12 +44,12 @@ class Options:
     on: Rule = is_transient
     on_result: Callable[[Any], Verdict] | None = None
     attempts: int | None = 5
-    timeout: float | None = None
-    attempt_timeout: float | None = None
+    timeout: _Seconds = _UNSET
+    attempt_timeout: _Seconds = _UNSET
     backoff: Backoff = DEFAULT_BACKOFF
     budget: RetryBudget | None = None
     breaker: CircuitBreaker | None = None
-    hedge_after: float | None = None
+    hedge_after: _Seconds = _UNSET
     retry_exhausted: bool = True
     on_retry: Callable[[RetryEvent], object] | None = None
     limit: RateLimit | None = None

@@ -27,8 +27,11 @@ T = TypeVar("T")
 
 _IS_ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
+# Under this name mypy does not redeclare the fields, which would widen the durations' types.
+_dataclass = dataclass(frozen=True, kw_only=True)
 
-@dataclass(frozen=True, kw_only=True)
+
+@_dataclass
 class Retry(Options):
     """An immutable retry policy. `retry` makes one, and explains the options.
 

@@ -4,6 +4,7 @@ import os
 import pickle
 import subprocess
 import sys
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -71,8 +72,9 @@ def test_ray_is_imported_on_use_and_its_absence_is_explained():
         ("org/a", {"labels": ["gpu"]}, "labels must map names to text"),
         ("org/a", {"labels": {"rack": 1}}, "labels must map names to text"),
         ("org/a", {"stall_timeout": 0}, "stall_timeout"),
+        ("org/a", {"stall_timeout": timedelta(seconds=0.5)}, "1 or more, not 0.5"),
         ("org/a", {"local_dir": "x"}, "use to="),
-        ("org/a", {"label": {}}, "use one of address, .* labels, max_rate, .*stall_timeout"),
+        ("org/a", {"label": {}}, "use one of address, .* labels, .*stall_timeout"),
         ("org/a", {"endpoint": "http://127.0.0.1"}, "set HF_ENDPOINT"),
         ("org/a", {"retry": None}, "nodes use the defaults"),
         ("org/a", {"max_workers": 2}, "use connections="),

@@ -28,9 +28,11 @@ def test_a_type_checker_sees_through_the_decorator_and_the_groups(tmp_path):
     (tmp_path / "user.py").write_text(
         textwrap.dedent("""
         from collections.abc import AsyncIterator
+        from dataclasses import replace
         from datetime import timedelta
         from typing import assert_type
         from aioresilient import Backoff, RateLimit, RetryAfter, map_bounded, open_group, retry
+        from aioresilient import Retry
         from aioresilient.types import PolicyEvent
 
         def tell(event: PolicyEvent) -> None: ...
@@ -43,6 +45,10 @@ def test_a_type_checker_sees_through_the_decorator_and_the_groups(tmp_path):
             on_event=tell,
         )
         async def stream() -> AsyncIterator[int]: yield 1
+
+        policy = Retry(timeout=timedelta(minutes=1), on=lambda e: RetryAfter(1) if e.args else None)
+        assert_type(replace(policy, hedge_after=timedelta(seconds=1)).timeout, float | None)
+        Retry(attempt_timeout="1")  # type: ignore[arg-type]
 
         @retry
         def bare(number: int, *, flag: bool = False) -> str: return ""

@@ -1,6 +1,7 @@
 """Prefetch onto every node of a Ray cluster, reading the origin once. Ray is imported on use."""
 
 from collections.abc import Mapping
+from datetime import timedelta
 from functools import partial
 from typing import Unpack
 
@@ -24,7 +25,7 @@ class ClusterOptions(PrefetchOptions, total=False):
     labels: Mapping[str, str] | None
     connections: int | None
     max_rate: float | str | None
-    stall_timeout: float
+    stall_timeout: float | timedelta
     check: bool
 
 
@@ -74,7 +75,8 @@ def prefetch_cluster_sync(
 def _start(source: SourceLike, to: StrPath | None, options: ClusterOptions) -> Call[ClusterResult]:
     check_names(options, ClusterOptions, _ELSEWHERE)
     address, labels = options.pop("address", None), options.pop("labels", None) or {}
-    stall_timeout, check = options.pop("stall_timeout", STALL_TIMEOUT), options.pop("check", True)
+    stall_timeout = checks.as_seconds("stall_timeout", options.pop("stall_timeout", STALL_TIMEOUT))
+    check = options.pop("check", True)
     settings = make_settings(
         connections=options.pop("connections", None), max_rate=options.pop("max_rate", None)
     )
