@@ -4,14 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from aioresilient._model.entry import Entry
-from aioresilient._resolve.probe import OptionalProbes
+from aioresilient._resolve.probe import PROBES_AT_ONCE, OptionalProbes
 from aioresilient._store.layout import identity_of
 from aioresilient._store.placement import Placement
 from aioresilient._store.retrier import DiskRetrier
 from aioresilient._store.scan import Inventory
 from aioresilient._tasks.group import map_bounded
-
-_PROBES_AT_ONCE = 16
 
 
 async def completed(
@@ -45,7 +43,7 @@ async def completed(
 
     doubtful = {entry.path for entry in found.wrong if entry.digest is None}
     incomplete = [entry for entry in entries if entry.size is None or entry.path in doubtful]
-    await map_bounded(complete, incomplete, limit=_PROBES_AT_ONCE)
+    await map_bounded(complete, incomplete, limit=PROBES_AT_ONCE)
     missing, wrong = sized(found.missing, there=False), sized(found.wrong, there=False)
     return replace(
         found,

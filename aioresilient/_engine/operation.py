@@ -25,7 +25,7 @@ from aioresilient._progress.tracker import ProgressTracker
 from aioresilient._requests.metadata import MetadataRetrier
 from aioresilient._requests.restart import Restart
 from aioresilient._resolve.hub_api import SharedHubState
-from aioresilient._resolve.probe import OptionalProbes
+from aioresilient._resolve.probe import PROBES_AT_ONCE, OptionalProbes
 from aioresilient._resolve.resolver import Resolver
 from aioresilient._sources import hub_env
 from aioresilient._sources.table import SourceTable
@@ -35,7 +35,6 @@ from aioresilient._store.scan import Inventory, scan
 from aioresilient._tasks.group import map_bounded
 from aioresilient.errors import IntegrityError, ManifestError
 
-_PROBES_AT_ONCE = 16
 _RESTARTS_THE_CALL = (StaleListingError, FilesVanishedError)
 
 
@@ -163,7 +162,7 @@ class Operation:
         if limit.is_set and len(entries) > 1:  # A single file's reply tells its size in time.
             ask = self.probes.ask
             unsized = [entry for entry in entries if entry.size is None]
-            told = await map_bounded(lambda e: ask(e, e.urls[0]), unsized, limit=_PROBES_AT_ONCE)
+            told = await map_bounded(lambda e: ask(e, e.urls[0]), unsized, limit=PROBES_AT_ONCE)
             limit.check(sum(entry.size or 0 for entry in told if entry))
         return limit
 

@@ -9,6 +9,7 @@ from aioresilient._sources.base import Reply, Retrier, with_read_timeout
 from aioresilient._sources.table import SourceTable
 from aioresilient.errors import IntegrityError, TransferError, UnavailableError
 
+PROBES_AT_ONCE = 16
 _OPTIONAL_TIMEOUT = 5.0
 
 
