@@ -9,6 +9,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from aioresilient import CircuitBreaker, RateLimit, fetch, retry, sync
 from aioresilient._progress.process import all_transfers
 from aioresilient._retry.events import listeners
+from aioresilient._workers import machine
 from aioresilient.errors import CircuitOpenError, NotFoundError
 from aioresilient.integrations import opentelemetry
 from aioresilient.testing import no_waits
@@ -69,7 +70,10 @@ async def test_hedges_and_waits(points):
     assert [point.count for point in points("limit.wait")] == [2]
 
 
-def test_a_transfer_reports_to_its_callers_span(points, server, tmp_path):
+@pytest.mark.parametrize("workers", ["0", "1"])
+def test_a_transfer_reports_to_its_callers_span(points, server, tmp_path, monkeypatch, workers):
+    monkeypatch.setenv("AIORESILIENT_WORKERS", workers)
+    monkeypatch.setattr(machine, "is_starved", lambda: True)
     url = server.put("/a", blob(MiB))
     server.refuse(503, times=1)
     with span() as current:

@@ -13,7 +13,7 @@ import pytest
 
 from aioresilient import CircuitBreaker, RateLimit, Retry, RetryBudget
 from aioresilient._workers import process
-from aioresilient.errors import CircuitOpenError, NotFoundError, UnavailableError
+from aioresilient.errors import CircuitOpenError, ManifestError, NotFoundError, UnavailableError
 from tests.support.actor import open_under
 from tests.support.data import KiB, MiB, blob, read_tree
 from tests.support.kinds import BRISK, NAME, client, manifest_of
@@ -211,3 +211,12 @@ def test_it_needs_no_main_guard_and_works_in_a_daemonic_fork(server, manifest, t
     assert forked not in (first, last)
     assert read_tree(tmp_path) == dict.fromkeys(["parent", "child", "again"], CONTENT)
     assert not os.path.exists(f"/proc/{last}")
+
+
+async def test_a_worker_keeps_to_the_accepted_sources_and_to_max_bytes(server, manifest, tmp_path):
+    async with client(sources=["http"]) as made:
+        with pytest.raises(ManifestError, match="kind 'local'"):
+            await made.prefetch(tmp_path, tmp_path / "out")
+        with pytest.raises(ManifestError, match="limit"):
+            await made.prefetch(manifest, tmp_path / "out", max_bytes=MiB)
+        assert (server.requests, len(workers_of())) == ([], 1)
