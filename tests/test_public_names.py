@@ -59,6 +59,7 @@ def public(thing):
             "download_file download_file_async get_cubin get_cubin_async install load_cubin "
             "load_cubin_async prefetch_cubins prefetch_cubins_async setup_cubin_loader",
         ),
+        ("aioresilient.integrations.huggingface_hub", "install"),
         ("aioresilient.integrations.opentelemetry", "instrument"),
         (
             "aioresilient.integrations.transformers",

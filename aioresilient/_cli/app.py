@@ -12,7 +12,7 @@ from aioresilient._cli.output import Output
 from aioresilient._model.paths import quoted
 from aioresilient._model.urls import redact
 
-_COMMANDS = ("get", "put", "lock", "verify", "ls", "clean", "cubins")
+_COMMANDS = ("get", "put", "lock", "verify", "run", "ls", "clean", "cubins")
 """Each is defined, under its own name, in the module of that name."""
 _ALIASES = {"download": "get"}
 _SYNONYMS = {
@@ -20,6 +20,7 @@ _SYNONYMS = {
     **dict.fromkeys(("cache", "list"), "ls"),
     **dict.fromkeys(("evict", "prune", "rm"), "clean"),
     **dict.fromkeys(("push", "upload"), "put"),
+    "exec": "run",
     "pin": "lock",
     "check": "verify",
 }

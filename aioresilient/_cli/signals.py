@@ -1,14 +1,16 @@
 """Ctrl-C and SIGTERM: unwind, so that journals are saved, but exit within a second regardless."""
 
+import contextlib
 import os
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 _GRACE_SECONDS = 0.9
 _REPORT_SECONDS = 0.1
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_ignored_by_parent: set[signal.Signals] = set()
 
 report: Callable[[int], None] | None = None
 """Prints the command's last event, given the exit status. Any thread may call it."""
@@ -29,7 +31,21 @@ def install() -> None:
         target=_exit_after_grace, args=(read_end,), name="signals", daemon=True
     ).start()
     for number in _STOP_SIGNALS:
-        signal.signal(number, _stop)
+        if signal.signal(number, _stop) == signal.SIG_IGN:
+            _ignored_by_parent.add(number)
+
+
+@contextlib.contextmanager
+def as_inherited() -> Iterator[None]:
+    """For `exec`, which keeps a signal ignored. Python itself ignores SIGPIPE and SIGXFSZ."""
+    wanted = dict.fromkeys((signal.SIGPIPE, signal.SIGXFSZ, *_STOP_SIGNALS), signal.SIG_DFL)
+    wanted |= dict.fromkeys(_ignored_by_parent, signal.SIG_IGN)
+    ours = {number: signal.signal(number, action) for number, action in wanted.items()}
+    try:
+        yield
+    finally:
+        for number, handler in ours.items():
+            signal.signal(number, handler)
 
 
 def _stop(number: int, _frame: object) -> None:

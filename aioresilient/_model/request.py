@@ -7,6 +7,7 @@ from typing import Literal, get_args
 
 from aioresilient._model.manifest import Manifest
 from aioresilient._model.paths import url_refusal
+from aioresilient._model.record import record
 from aioresilient._model.resolved import Resolved
 from aioresilient.errors import DiskError, ManifestError
 
@@ -22,6 +23,17 @@ def _current_folder() -> str:
         return os.getcwd()
     except FileNotFoundError:
         return ""
+
+
+@record
+class HeldFile:
+    """A destination that another library manages, and has locked for the call."""
+
+    path: str
+    state: str
+    """The folder for its partial files."""
+    key: str
+    """The start of their names. It has no dot."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -63,6 +75,8 @@ class Request:
     """Hash the files that are there already, instead of trusting names and records."""
     lock_beside: bool = False
     """Lock `<file>.lock`, as other programs that fill the same folder do, and never delete it."""
+    held: HeldFile | None = None
+    """Where the one file of `resolved` goes, in place of `to`."""
     resolved: tuple[Resolved, ...] | None = field(default=None, repr=False)
     """The sources, if another process has resolved them."""
     partial: bool = False

@@ -87,6 +87,10 @@ def place(request: Request, resolved: Resolved, hub_cache: CacheSettings) -> Pla
 def _place(request: Request, resolved: Resolved, hub_cache: CacheSettings) -> Placement:
     manifest, pin = resolved.manifest, resolved.pin
     name = redact(manifest.source or manifest.name or "the manifest")
+    if request.held is not None:
+        from aioresilient._store.held_file import HeldFileLayout
+
+        return Placement(HeldFileLayout(request.held), manifest.files, request.held.path, name)
     below = pin.source.path if pin else ""
     if pin is not None and request.to is None and not request.one_file:
         cache = HubCache(

@@ -1,0 +1,152 @@
+"""One file for huggingface_hub, which has looked it up and holds its lock."""
+
+import contextlib
+import errno
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import file_download, hf_hub_url
+
+import aioresilient._retry  # noqa: F401 - first, for the reason that `aioresilient._load` gives
+from aioresilient._api.call import INTERVAL
+from aioresilient._api.configure import checked_headers
+from aioresilient._api.functions import start
+from aioresilient._model.digest import Digest
+from aioresilient._model.entry import Entry
+from aioresilient._model.manifest import Manifest
+from aioresilient._model.paths import STATE_FOLDER, printable
+from aioresilient._model.request import HeldFile, Request
+from aioresilient._model.resolved import Resolved
+from aioresilient._store.files import matches, remove, unique_id
+from aioresilient._store.layout import short_hash
+from aioresilient._store.volume import free_bytes
+from aioresilient.errors import DiskError, IntegrityError, ManifestError, TransferError
+from aioresilient.integrations.huggingface_hub._bar import Bar
+from aioresilient.integrations.huggingface_hub._digests import digest_of
+from aioresilient.integrations.huggingface_hub._lookup import Lookup
+
+Arguments = Mapping[str, Any]
+"""Those of `_download_to_tmp_and_move`."""
+
+_WORTH_RENEWING = 2 << 20
+"""A larger file may outlast its signed URL, so the engine gets the URL that signs a new one."""
+
+_logger = logging.getLogger("aioresilient")
+
+
+def download(lookup: Lookup, given: Arguments, own: Callable[..., None]) -> None:
+    """Where the engine fails, `own` has a try: it raises the error that the program expects."""
+    if given["destination_path"].exists() and not given["force_download"]:
+        return
+    name = printable(given["filename"])
+    file = _File(lookup, given)
+    try:
+        with contextlib.closing(Bar(name, given["expected_size"], given.get("tqdm_class"))) as bar:
+            file.by_engine(bar)
+        return
+    except IntegrityError as error:
+        raise OSError(f"Consistency check failed: {error}") from error
+    except TransferError as error:
+        if isinstance(error, DiskError) and file.lacks_room():
+            raise OSError(errno.ENOSPC, str(error)) from error
+        _logger.warning("Leaving %s to huggingface_hub's own downloader: %s", name, error)
+    if not file.by_huggingface_hub(own):
+        raise OSError(f"Consistency check failed: {name} does not match {file.digest}; try again")
+
+
+class _File:
+    def __init__(self, lookup: Lookup, given: Arguments) -> None:
+        self._lookup = lookup
+        self._given = given
+        self._destination: Path = given["destination_path"]
+        self._size: int | None = given["expected_size"]
+        self.digest = digest_of(lookup, given["filename"], given["etag"])
+
+    def by_engine(self, bar: Bar) -> None:
+        digest, size = self.digest, self._size
+        # The Hub's redirect for a small file has git's hash, but not the size that goes into it.
+        if digest is not None and digest.needs_size and size is None:
+            with self._unchecked() as path:
+                _transfer(self._request(path, None, None), bar)
+                if self._publish_if_right(path):
+                    return
+                size = path.stat().st_size
+        _transfer(self._request(self._destination, size, digest), bar)
+
+    def by_huggingface_hub(self, own: Callable[..., None]) -> bool:
+        """False if its bytes are wrong, which it does not check itself."""
+        with self._unchecked() as path:
+            own(**{**self._given, "destination_path": path})
+            return self._publish_if_right(path)
+
+    def lacks_room(self) -> bool:
+        free = free_bytes(str(self._destination.parent))
+        return free is not None and free < (self._size or 1)
+
+    @contextlib.contextmanager
+    def _unchecked(self) -> Iterator[Path]:
+        """A name like those of huggingface_hub's own partial files."""
+        incomplete = self._given["incomplete_path"]
+        path = incomplete.with_name(f"{incomplete.stem}.{unique_id():.8}.incomplete")
+        try:
+            yield path
+        finally:
+            remove(path)
+
+    def _publish_if_right(self, path: Path) -> bool:
+        if right := self.digest is None or matches(str(path), self.digest):
+            file_download._chmod_and_move(path, self._destination)
+        return right
+
+    def _request(self, path: Path, size: int | None, digest: Digest | None) -> Request:
+        urls, headers = self._urls_and_headers()
+        entry = Entry(path=self._given["filename"], urls=urls[:1], size=size, digest=digest)
+        try:
+            headers = checked_headers(headers)
+        except (TypeError, ValueError) as error:
+            raise ManifestError(str(error)) from None
+        return Request(
+            sources=urls,  # Their origins get the headers.
+            resolved=(Resolved(Manifest([entry], source=self._lookup.repo_id)),),
+            held=HeldFile(str(path.absolute()), *self._state_and_key()),
+            headers=headers,
+            token=False,
+        )
+
+    def _urls_and_headers(self) -> tuple[tuple[str, ...], dict[str, str]]:
+        """The URL to read, and any other that may see the headers."""
+        lookup, given = self._lookup, self._given
+        # A Xet file has no signed URL yet, and the URL that it has may name a branch that moves.
+        if (self._size or 0) <= _WORTH_RENEWING and given["xet_file_data"] is None:
+            return (lookup.url,), given["headers"]
+        repo: dict[str, Any] = {"repo_type": lookup.repo_type, "endpoint": lookup.endpoint}
+        url = hf_hub_url(lookup.repo_id, given["filename"], revision=lookup.commit, **repo)
+        # A mirror may redirect to the Hub, which huggingface_hub then trusts with the token.
+        trusted = given["headers"] == lookup.headers
+        return (url, lookup.url) if trusted else (url,), lookup.headers
+
+    def _state_and_key(self) -> tuple[str, str]:
+        """Those that `get` has: so each resumes the other's partial files, and `clean` sees all."""
+        path, filename = self._destination.absolute(), self._given["filename"]
+        if self._given["incomplete_path"].parent == self._destination.parent:  # It is a blob.
+            key = path.name if path.name.isalnum() else short_hash(path.name)
+            return str(path.parents[1] / STATE_FOLDER), key
+        return str(path.parents[filename.count("/")] / STATE_FOLDER), short_hash(filename)
+
+
+def _transfer(request: Request, bar: Bar) -> None:
+    """Whatever the progress bar raises cancels the transfer: programs use that to stop one."""
+    call = start(request)
+
+    def follow() -> None:
+        while not call.work.block(INTERVAL):
+            if (progress := call.tracker.snapshot()).bytes_done:
+                bar.show(progress)
+
+    try:
+        call.work.owned_blocking(follow)
+    except TransferError as error:
+        raise error.with_traceback(None) from None  # Thirty frames would bury its message.
+    bar.show(call.tracker.snapshot())
