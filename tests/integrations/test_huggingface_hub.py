@@ -1,6 +1,7 @@
 """Unedited programs under `aioresilient run`. scripts/test-hubs runs this on older releases."""
 
 import hashlib
+import importlib.util
 import json
 import os
 import sys
@@ -11,7 +12,7 @@ import huggingface_hub
 import pytest
 
 from aioresilient._store.leftovers import inspect
-from tests.support.data import KiB, MiB, blob
+from tests.support.data import KiB, MiB, blob, read_tree
 from tests.support.messages import corrupt
 from tests.support.models import MODEL, WEIGHTS, beginnings, held
 from tests.support.processes import run_cli, run_python, start_cli
@@ -31,12 +32,6 @@ def run(code, *arguments, **options):
     done = run_cli(*command(code, *arguments), **options)
     assert done.returncode == 0, done.stderr
     return done
-
-
-def files_in(folder):
-    paths = (path for path in Path(folder).rglob("*") if path.is_file())
-    found = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
-    return {name: data for name, data in found.items() if not name.startswith(".cache/")}
 
 
 def by_engine(hub, path=WEIGHTS):
@@ -68,7 +63,7 @@ def test_a_snapshot_lands_as_huggingface_hub_would_leave_it(hub, repo, hub_cache
     snapshot = hub_cache / "models--org--model/snapshots" / repo.sha
     assert done.stdout.split() == [str(tmp_path / "local"), str(snapshot), str(snapshot)]
     assert done.stderr == ""
-    assert files_in(snapshot) == files_in(tmp_path / "local") == MODEL
+    assert read_tree(snapshot) == read_tree(tmp_path / "local") == MODEL
     assert os.readlink(snapshot / WEIGHTS) == f"../../blobs/{repo.etag(WEIGHTS)}"
     assert by_engine(hub)
     assert not [*hub_cache.rglob(".aioresilient"), *tmp_path.rglob(".aioresilient")]
@@ -119,7 +114,7 @@ def test_the_token_reaches_the_hub_alone_and_an_expired_url_is_renewed(hub):
 
     done = run(f"print(snapshot_download('org/model', token='{hub.token}'))")
 
-    assert (files_in(done.stdout.strip()), done.stderr) == (MODEL, "")
+    assert (read_tree(done.stdout.strip()), done.stderr) == (MODEL, "")
     assert by_engine(hub)
     assert 403 in {request.status for request in hub.cdn.requests}
     assert not any("Authorization" in request.headers for request in hub.cdn.requests)
@@ -198,7 +193,7 @@ def test_what_only_huggingface_hub_can_fetch_is_checked_too(hub, hub_cache):
 
     assert "Leaving good.bin to huggingface_hub's own downloader" in done.stderr
     assert "OSError: Consistency check failed: wrong.bin" in done.stderr
-    assert files_in(hub_cache / "models--org--model/blobs") == {
+    assert read_tree(hub_cache / "models--org--model/blobs") == {
         repo.etag("good.bin"): files["good.bin"]
     }
 
@@ -223,7 +218,7 @@ def test_a_mirror_whose_etags_are_no_digests_is_checked_by_its_listing(hub, repo
 
     done = run("print(snapshot_download('org/model'))")
 
-    assert files_in(done.stdout.strip()) == MODEL
+    assert read_tree(done.stdout.strip()) == MODEL
     assert by_engine(hub)
 
 
@@ -274,7 +269,7 @@ def test_threads_share_one_client_and_a_worker_can_take_their_calls(hub):
     """
     *workers, snapshot = run(code, env={"AIORESILIENT_WORKERS": None}).stdout.split()
 
-    assert (workers, files_in(snapshot)) == (["worker"], files)
+    assert (workers, read_tree(snapshot)) == (["worker"], files)
     assert all(by_engine(hub, name) for name in files)
 
 
@@ -316,6 +311,26 @@ def test_install_reaches_this_process_and_its_children(hub, tmp_path, installed)
     assert [way for way in ways if not by_engine(hub, f"{way}.bin")] == []
 
 
+@pytest.mark.recent_hub
+def test_from_pretrained_loads_a_model_that_the_engine_has_fetched(hub):
+    if not all(map(importlib.util.find_spec, ("torch", "transformers"))):
+        pytest.skip("it needs torch and transformers")
+    import numpy
+    from safetensors.numpy import save
+
+    embeddings = numpy.arange(30_000 * 24, dtype="float32").reshape(30_000, 24)
+    config = {"model_type": "bert", "vocab_size": 30_000, "hidden_size": 24, "num_hidden_layers": 1}
+    weights = save({"embeddings.word_embeddings.weight": embeddings}, {"format": "pt"})
+    hub.add("org/model", {"config.json": json.dumps(config), WEIGHTS: weights})
+    code = """
+        from transformers import AutoModel
+        print(AutoModel.from_pretrained("org/model").get_input_embeddings().weight[-1, -1].item())
+    """
+
+    assert float(run(code).stdout) == embeddings[-1, -1]
+    assert by_engine(hub)
+
+
 MISFIT = """
     from huggingface_hub import file_download
     own = file_download._download_to_tmp_and_move
@@ -344,6 +359,6 @@ def test_what_does_not_fit_gets_one_warning_and_its_own_downloader(hub, repo, se
     """
     done = run_python(setup + code)
 
-    assert files_in(done.stdout.strip()) == MODEL
+    assert read_tree(done.stdout.strip()) == MODEL
     assert done.stderr.count(reason) == 1
     assert [request.range for request in hub.file_requests(WEIGHTS)] == [None]
