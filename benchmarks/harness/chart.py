@@ -3,7 +3,7 @@
 from matplotlib.figure import Figure
 
 from harness.report import format_time
-from harness.tools import OURS
+from harness.tools import HOOKED, OURS
 
 OUR_COLOUR, PEER_COLOUR = "#1f6feb", "#b6bec8"
 
@@ -24,7 +24,7 @@ def _draw_race(panel, result):
     bars = panel.barh(
         list(rows),
         [row["seconds"] for row in rows.values()],
-        color=[OUR_COLOUR if tool == OURS else PEER_COLOUR for tool in rows],
+        color=[OUR_COLOUR if tool in (OURS, HOOKED) else PEER_COLOUR for tool in rows],
         hatch=["//" if row["timed_out"] else "" for row in rows.values()],
         edgecolor="white",
     )

@@ -7,7 +7,7 @@ from harness.dataset import WrongOutput
 from harness.measure import ToolFailed
 from harness.report import print_table, summarise
 from harness.shape import Shape
-from harness.tools import EXTRA_TOOLS, OURS, TOOLS, Job
+from harness.tools import EXTRA_TOOLS, HOOKED, OURS, TOOLS, Job
 
 HUB = "huggingface_hub"
 
@@ -19,11 +19,12 @@ class Race:
     shape: Shape | None  # None is nginx.
     target: float | None  # Our time, at most, as a share of the fastest peer's.
     peer_targets: dict = field(default_factory=dict)  # The same, of a named peer's.
+    hooked_target: float | None = None  # huggingface_hub's under `run`, as a share of its own.
     kind: str = "repository"
     on_disk: bool = False
 
     def __call__(self, bench, name):
-        tools = [tool for tool in bench.tools if self.kind != "cache" or tool in (OURS, HUB)]
+        tools = [tool for tool in bench.tools if self._takes(tool, bench)]
         with bench.dataset(self.sizes) as dataset, bench.server(dataset, self.shape) as server:
             runs = self._rounds(bench, name, tools, dataset, server)
         rows = {tool: summarise(runs[tool], bench.limit) for tool in runs}
@@ -32,6 +33,11 @@ class Race:
         print_table(rows)
         self._judge(bench, name, rows)
         return {"title": self.title, "rows": rows}
+
+    def _takes(self, tool, bench):
+        if tool == HOOKED:  # Where it has no target, only if `--tools` has chosen it.
+            return self.hooked_target is not None or bench.tools != list(TOOLS)
+        return self.kind != "cache" or tool in (OURS, HUB)
 
     def _rounds(self, bench, name, tools, dataset, server):
         runs = {tool: [] for tool in tools}
@@ -60,7 +66,10 @@ class Race:
         return run
 
     def _judge(self, bench, name, rows):
-        peers = {tool: row["seconds"] for tool, row in rows.items() if tool != OURS}
+        peers = {tool: row["seconds"] for tool, row in rows.items() if tool not in (OURS, HOOKED)}
+        if HOOKED in rows and HUB in rows:
+            what = f"{name}, under `run`"
+            self._compare(bench, what, rows[HOOKED], HUB, rows[HUB], self.hooked_target)
         if OURS not in rows:
             return
         if rows[OURS]["timed_out"]:
@@ -88,6 +97,7 @@ RACES = {
         CDN,
         target=0.9,
         peer_targets={HUB: 0.25},
+        hooked_target=0.25,
     ),
     "stragglers": Race(
         "The same, with one connection in eight at 200 kB/s",

@@ -15,6 +15,7 @@ from harness.measure import environment
 from harness.routes import COMMIT, REPO
 
 OURS = "aioresilient"
+HOOKED = "hub_under_run"
 CLIENTS = Path(__file__).parents[1] / "clients"
 PARALLEL_FILES = 64  # aria2's -j, given to every peer that has such a setting.
 
@@ -78,6 +79,11 @@ def huggingface_hub(job):
     return _then_hash(job, [sys.executable, "-c", f"import huggingface_hub as hub; hub.{call}"])
 
 
+def hub_under_run(job):
+    """The very command of `huggingface_hub`, with our engine under it."""
+    return [Path(sys.executable).with_name("aioresilient"), "run", "--", *huggingface_hub(job)]
+
+
 def aria2(job):
     files = job.write_list("{url}\n out={file.path}\n checksum=sha-256={file.sha256}")
     # By default it would first fill each file with zeros.
@@ -107,6 +113,9 @@ def _then_hash(job, command):
     return ["sh", "-c", " && ".join(shlex.join(map(str, part)) for part in (command, check))]
 
 
-TOOLS = {tool.__name__: tool for tool in (aioresilient, huggingface_hub, aria2, hf_transfer, curl)}
+TOOLS = {
+    tool.__name__: tool
+    for tool in (aioresilient, huggingface_hub, hub_under_run, aria2, hf_transfer, curl)
+}
 # hf_transfer takes one file at a time. No client runs it in a pool of processes, but one could.
 EXTRA_TOOLS = {"hf_transfer_pool": lambda job: hf_transfer(job, PARALLEL_FILES)}
