@@ -1,10 +1,11 @@
 """Objects and prefixes in S3, Google Cloud Storage and Azure, through obstore."""
 
 import os
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from functools import partial
 from typing import Any
 
+from aioresilient._http.client import HttpClient
 from aioresilient._model.entry import Entry
 from aioresilient._model.failures import SourceChangedError, TransientError
 from aioresilient._model.paths import printable
@@ -14,10 +15,12 @@ from aioresilient._sources.base import Listing, Reader, Reply, Retrier, Source, 
 from aioresilient._sources.bucket_errors import RangeNotSatisfiable, translated
 from aioresilient._sources.bucket_listing import BucketLister, Meta
 from aioresilient._sources.bucket_store import BucketStore
+from aioresilient._sources.presigned import PresignedObject
 from aioresilient._tasks.threads import ThreadPool
 
 _PIECE = 256 << 10
 """Bytes that obstore gathers before it wakes the loop."""
+_WORTH_PRESIGNING = 2 << 20
 
 
 class BucketSource(Source):
@@ -29,13 +32,19 @@ class BucketSource(Source):
         return await BucketLister(bucket, url, key, retrier).run()
 
     def reader(self, url: str, entry: Entry) -> Reader:
-        return self._buckets.reader(url, listed_version(entry, url))
+        return self._buckets.reader(url, listed_version(entry, url), entry.size)
 
 
 class Buckets:
     """One store for each bucket. `config` maps "s3://bucket" to obstore's options for it alone."""
 
-    def __init__(self, config: Mapping[str, Mapping[str, Any]] | None) -> None:
+    def __init__(
+        self,
+        config: Mapping[str, Mapping[str, Any]] | None,
+        http: Callable[[], HttpClient] | None = None,
+    ) -> None:
+        """`http` gives the client for presigned URLs. Without it, obstore reads everything."""
+        self._http = http
         self._config = {origin_of(url): options for url, options in (config or {}).items()}
         # A forked child makes its own stores, and must not free those of its parent.
         self._stores: dict[tuple[int, str], BucketStore] = {}
@@ -47,9 +56,12 @@ class Buckets:
         store = self._stores.get((os.getpid(), bucket))
         return store or await self._setup.run(self._set_up, bucket), key
 
-    def reader(self, url: str, version: str | None) -> Reader:
+    def reader(self, url: str, version: str | None, size: int | None = None) -> Reader:
         """Read one version of an object: the one with this ETag, or else the first one seen."""
-        return _ObjectReader(self, url, version)
+        reader = _ObjectReader(self, url, version)
+        if self._http and size and size > _WORTH_PRESIGNING:
+            reader.presigned = PresignedObject(self._http(), reader.name, size)
+        return reader
 
     def _set_up(self, bucket: str) -> BucketStore:
         if (slot := (os.getpid(), bucket)) not in self._stores:
@@ -68,12 +80,21 @@ class _ObjectReader:
         self.name = printable(url)
         self.host = _split(url)[0]
         self.piece = _PIECE
+        self.presigned: PresignedObject | None = None
         self._buckets, self._url, self.version = buckets, url, version
 
     async def open(self, span: ByteRange | None) -> Reply:
         bucket, key = await self._buckets.locate(self._url)
         if span is None:
             return await bucket.call(self.name, partial(self._get, key, {}))
+        if self.presigned and (reply := await self.presigned.open(bucket, key, span, self.version)):
+            try:
+                self._pin(reply.version)
+            except SourceChangedError:
+                reply.close()
+                raise
+            reply.version = self.version
+            return reply
         start, end = span
         try:
             if start < end:
@@ -81,7 +102,7 @@ class _ObjectReader:
         except RangeNotSatisfiable:
             pass
         meta = await bucket.call(self.name, lambda store: store.head_async(key))
-        self._pin(meta)
+        self._pin(meta["e_tag"])
         if start < min(end, meta["size"]):
             raise TransientError(f"{self.name} refused a range that it holds")
         return _ObjectReply(self, meta, (start, start), None)
@@ -91,12 +112,11 @@ class _ObjectReader:
             options["if_match"] = self.version
         result = await store.get_async(key, options=options)
         meta, span = result.meta, result.range
-        self._pin(meta)
+        self._pin(meta["e_tag"])
         return _ObjectReply(self, meta, span, result.stream(min_chunk_size=self.piece))
 
-    def _pin(self, meta: Meta) -> None:
+    def _pin(self, version: str | None) -> None:
         """The first requests race with no condition, and some servers ignore one."""
-        version = meta["e_tag"]
         self.version = self.version or version
         if version and self.version and version.strip('"') != self.version.strip('"'):
             raise SourceChangedError(f"{self.name} has changed since it was listed or first read")

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from aioresilient._http.tls import chosen_trust, unreadable_bundle
-from aioresilient._sources.aws_settings import AwsSettings, resolve_aws
+from aioresilient._sources.aws_settings import AwsKeys, AwsSettings, normalized, resolve_aws
 from aioresilient._sources.bucket_errors import WrongRegion, summary, translated
 from aioresilient._sources.obstore_loader import load_obstore
 from aioresilient._sources.s3_api import S3Api
@@ -25,6 +25,9 @@ _NO_RETRIES = {"max_retries": 0}
 _NO_TIMEOUT = {"timeout": "3650d"}
 _KEYS_LIFETIME = timedelta(seconds=1)
 """What obstore is told, so that it keeps asking: botocore knows when they really expire."""
+_URL_LIFETIME = timedelta(minutes=15)
+_NO_KEYS = AwsKeys("none", "none", None)
+"""For a public bucket, which obstore would otherwise look for keys to presign for."""
 _RESOLVED_OPTIONS = ("endpoint", "endpoint_url", "endpoint_url_s3", "region", "default_region")
 
 threads = ThreadPool("buckets", 8)
@@ -40,6 +43,10 @@ class BucketStore:
         self._obstore = load_obstore()
         self.aws = resolve_aws(self._options) if url.startswith("s3:") else None
         self._store = self._make_store()
+        names = [*normalized(self._options), *normalized(os.environ, only_prefixed=True)]
+        own_network = any(name.startswith(("client_options", "proxy_")) for name in names)
+        self.can_presign = self.aws is not None and not own_network
+        """Options for obstore's connections would not hold for those of another client."""
         self._region_lock = threading.Lock()
         self._region_checked = False
 
@@ -58,6 +65,12 @@ class BucketStore:
                 raise
         with translated(name):
             return await operation(self._store)
+
+    async def presign(self, name: str, key: str) -> str:
+        """A URL that reads the object with no further credentials. It makes no request."""
+        sign = self._obstore.sign_async
+        url: str = await self.call(name, lambda store: sign(store, "GET", key, _URL_LIFETIME))
+        return url.partition("?")[0] if self.aws and self.aws.unsigned else url
 
     def _check_region(self) -> None:
         with self._region_lock:
@@ -106,7 +119,7 @@ def _with_aws_settings(options: dict[str, Any], bucket: str, aws: AwsSettings) -
         options["endpoint"] = endpoint.rstrip("/")
         if "AWS_ENDPOINT_URL_S3" in os.environ:
             options["aws_endpoint_url_s3"] = options["endpoint"]
-    if (keys := aws.keys) is not None:
+    if keys := (lambda: _NO_KEYS) if aws.unsigned else aws.keys:
 
         def provide() -> dict[str, Any]:
             names = ("access_key_id", "secret_access_key", "token")

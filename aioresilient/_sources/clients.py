@@ -38,7 +38,8 @@ class Clients:
         if self._buckets is None:
             from aioresilient._sources.bucket import Buckets
 
-            self._buckets = Buckets(self._settings.buckets)
+            http = None if self._settings.transport else lambda: self.http
+            self._buckets = Buckets(self._settings.buckets, http)
         return self._buckets
 
     def is_reachable(self, host: str) -> bool:
