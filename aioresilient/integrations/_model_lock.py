@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from time import monotonic
 
+from aioresilient._model.paths import url_refusal
 from aioresilient._retry.errnos import is_transient_storage_error
 from aioresilient.integrations._lock_file import LockFile
 
@@ -28,6 +29,10 @@ class ModelLock:
 
     def __init__(self, model: str) -> None:
         self._model = model
+        self._folder = os.environ.get("MEGATRON_CONFIG_LOCK_DIR", "")
+        if refusal := url_refusal(self._folder):
+            logger.warning("MEGATRON_CONFIG_LOCK_DIR is ignored: %s.", refusal)
+            self._folder = ""
         self._holder: object = None
         self._since = 0.0
         self._reported = False
@@ -35,7 +40,7 @@ class ModelLock:
     @contextlib.contextmanager
     def try_acquire(self) -> Iterator[bool]:
         """Say at once whether the caller may load now, and if so, keep the others out."""
-        lock = LockFile(_lock_path(self._model))
+        lock = LockFile(_lock_path(self._model, self._folder))
         try:
             ready = lock.path in _held_paths.get() or self._try_lock(lock)
             token = _held_paths.set(_held_paths.get() | {lock.path})
@@ -78,11 +83,11 @@ class ModelLock:
         return False
 
 
-def _lock_path(model: str) -> str:
+def _lock_path(model: str, folder: str) -> str:
     """Megatron-Bridge's name for the lock, so that its own loader and ours exclude each other."""
     from huggingface_hub import constants
 
-    folder = os.environ.get("MEGATRON_CONFIG_LOCK_DIR") or constants.HF_HOME
+    folder = folder or constants.HF_HOME
     key = hashlib.md5(os.fsencode(_canonical(model)), usedforsecurity=False).hexdigest()
     return os.path.join(os.path.expanduser(folder), f".megatron_config_lock_{key}.lock")
 

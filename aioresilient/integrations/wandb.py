@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from aioresilient._model.paths import url_refusal
 from aioresilient._tasks.loop import run_blocking
 from aioresilient._tasks.threads import ThreadPool
 from aioresilient.integrations._cosmos import cosmos_arguments
@@ -100,7 +101,7 @@ class _Start:
         if not (options.get("resume_from") or options.get("fork_from")):  # Each excludes resume.
             options.setdefault("resume", "allow")
         folder = options.pop("folder", None)
-        if not folder or "://" in os.fspath(folder) or "dir" in options:
+        if not folder or url_refusal(os.fspath(folder)) or "dir" in options:
             raise TypeError(
                 "init_wandb needs folder=, a local folder, in place of wandb's dir=; "
                 "to keep the run id in a bucket, add location=."

@@ -209,6 +209,15 @@ def test_a_lock_folder_that_cannot_be_made_does_not_stop_the_load(tmp_path, monk
     assert "without a lock" in caplog.text
 
 
+def test_a_url_is_no_lock_folder(tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MEGATRON_CONFIG_LOCK_DIR", "s3://bucket/locks")
+    assert guarded.safe_from_pretrained(Loader(), "org/model") == "loaded"
+    assert "MEGATRON_CONFIG_LOCK_DIR is ignored: s3://... is a URL" in caplog.text
+    assert not os.listdir(tmp_path)
+    assert len(os.listdir(os.environ["HF_HOME"])) == 1
+
+
 def test_a_load_within_a_load_does_not_wait_for_itself(caplog):
     outer = Loader(lambda: guarded.safe_from_pretrained(Loader(), "org/model"))
     assert guarded.safe_from_pretrained(outer, "org/model") == "loaded"

@@ -142,7 +142,9 @@ def test_a_cosmos_config_needs_no_other_argument(s3, tmp_path, monkeypatch):
 
 
 @pytest.mark.usefixtures("wandb")
-@pytest.mark.parametrize("options", [{}, {"dir": "run"}, {"folder": "s3://bucket/run"}])
+@pytest.mark.parametrize(
+    "options", [{}, {"dir": "run"}, {"folder": "s3://b/run"}, {"folder": Path("s3://b/run")}]
+)
 def test_a_local_folder_is_asked_for(options):
     with pytest.raises(TypeError, match="needs folder="):
         init_wandb({}, **options)
