@@ -47,8 +47,15 @@ _STANDARD = ("model", "diffusion_model")
 _DECODER = re.compile(r"(?:decoder(?:_with_past)?|language)_model(?:_merged)?")
 _OTHER_GRAPH = re.compile(r"encoder_model|(?:text|vision)_model|vision_encoder|embed_tokens")
 """With `_DECODER`, the graphs into which optimum splits one model."""
-_COMPONENT = re.compile(r"mmproj|coder|codec|vae|t5|clip|vision|audio|token|lora|adapter|draft")
-"""Words in the name of a GGUF file that may hold something other than the main model."""
+_GGUF_DEFAULTS = ("ggml-model", "unsloth")
+"""What llama.cpp and Unsloth call the main model."""
+
+_LOAD_ORDERS = (
+    ("model.safetensors", "pytorch_model.bin"),
+    ("adapter_model.safetensors", "adapter_model.bin"),
+    ("diffusion_pytorch_model.safetensors", "diffusion_pytorch_model.bin"),
+)
+"""transformers, peft and diffusers load the first that is in a folder, whole or in shards."""
 
 
 @record(kw_only=True)
@@ -86,6 +93,18 @@ def export_folder(path: str) -> str | None:
     return None
 
 
+def preferred_weights(paths: set[str]) -> set[str]:
+    """Other paths that a loader would read in place of the weights among `paths`."""
+    preferred = set()
+    for formats in _LOAD_ORDERS:
+        order = tuple(name + index for name in formats for index in ("", ".index.json"))
+        for folder in {posixpath.dirname(path) for path in paths if path.endswith(order)}:
+            candidates = [posixpath.join(folder, name) for name in order]
+            first = next((at for at, path in enumerate(candidates) if path in paths), 0)
+            preferred.update(candidates[:first])
+    return preferred
+
+
 def parse_weights_file(path: str, paths: set[str], model_name: str) -> WeightsFile | None:
     """None unless `path`, one of `paths`, holds weights or the index of their shards."""
     if (split := _split_format(path, paths)) is None:
@@ -101,13 +120,8 @@ def parse_weights_file(path: str, paths: set[str], model_name: str) -> WeightsFi
         and _OTHER_GRAPH.fullmatch(network) is not None
         and (bool(exported) or network == "encoder_model")
     )
-    named_after_model = kind in _EXPORT_FORMATS and network == model_name.lower()
-    if (
-        consolidated
-        or partial
-        or named_after_model
-        or _is_main_model(network, name, kind, exported_as)
-    ):
+    named_after_model = kind in _EXPORT_FORMATS and _squeezed(network) == _squeezed(model_name)
+    if consolidated or partial or named_after_model or _is_main_model(network, kind, exported_as):
         network = "model"
     if exported:
         # Sub-folders of these are ways to split or to run one model, not components.
@@ -125,14 +139,19 @@ def parse_weights_file(path: str, paths: set[str], model_name: str) -> WeightsFi
     )
 
 
-def _is_main_model(network: str, name: str, kind: str, exported_as: str) -> bool:
+def _squeezed(name: str) -> str:
+    """The same for `Llama-3.2-1B-GGUF` and `llama_3_2_1b`."""
+    return re.sub(r"[\W_]", "", name.lower()).removesuffix("gguf")
+
+
+def _is_main_model(network: str, kind: str, exported_as: str) -> bool:
     match kind:
         case _ if network in _STANDARD:
             return True
         case "onnx" | "openvino":
             return _DECODER.fullmatch(network) is not None
-        case "gguf":  # Named after the repository and the quantization.
-            return network != name and not _COMPONENT.search(network)
+        case "gguf":
+            return network in _GGUF_DEFAULTS
         case "tflite":  # Named after the sequence length.
             return network.isdecimal()
     return kind == exported_as == "coreml"

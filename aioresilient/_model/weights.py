@@ -43,7 +43,7 @@ def keep_format(entries: Sequence[Entry], weights: str, what: str) -> list[Entry
         known = ", ".join(WEIGHT_FORMATS)
         raise ManifestError(f"{quoted(weights)} is not a format of weights; use one of {known}")
     paths = {entry.path for entry in entries}
-    model_name = posixpath.basename(what)
+    model_name = posixpath.basename(what).partition("@")[0]
     files = [file for path in paths if (file := parse_weights_file(path, paths, model_name))]
     formats = {file.format for file in files}
     if wanted not in formats:

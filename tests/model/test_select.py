@@ -111,7 +111,7 @@ def test_one_format_is_kept_with_the_configs_and_tokenizer(weights, kept):
         ),
         pytest.param(
             "model.safetensors",
-            "coreml/fill-mask/a.mlpackage/Manifest.json 64.tflite a.Q4_K_M.gguf",
+            "coreml/fill-mask/a.mlpackage/Manifest.json 64.tflite name.Q4_K_M.gguf",
             id="exports",
         ),
     ],

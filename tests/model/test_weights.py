@@ -49,6 +49,9 @@ def test_a_real_repository_loses_its_copies_and_nothing_else(name, paths, weight
         "face_landmarker.tflite",
         "mmproj-model-f16.gguf",
         "t5xxl-Q8_0.gguf",
+        "qwen2.5-7b-Q4_K_M.gguf",
+        "gguf/reranker.f16.gguf",
+        "name-refiner-Q8_0.gguf",
         "onnx/vocoder.onnx",
         "onnx/vocoder/model.onnx",
         "original/vae.pth",
@@ -74,7 +77,16 @@ def test_a_file_without_a_twin_is_kept(other):
         ("onnx", "onnx/encoder_model.onnx model.safetensors"),
         ("onnx", "model.onnx model.bin"),
         ("gguf", "mmproj-f16.gguf model.safetensors"),
+        ("gguf", "prompt-enhancer-Q4_K_M.gguf model.safetensors"),
     ],
 )
 def test_a_file_that_cannot_replace_the_model_is_not_its_twin(weights, paths):
     assert dropped(paths.split(), weights) == set()
+
+
+@pytest.mark.parametrize("name", ["org/Tiny-1.5B", "org/tiny_1.5b-GGUF", "hf://org/Tiny-1.5B@0a1b"])
+@pytest.mark.parametrize(
+    "twin", ["tiny-1.5b.Q4_K_M.gguf", "ggml-model-f16.gguf", "model-q8_0.gguf"]
+)
+def test_a_gguf_file_that_is_named_as_the_model_is_its_twin(name, twin):
+    assert dropped(["model.safetensors", twin], "safetensors", name) == {twin}
