@@ -25,6 +25,7 @@ from aioresilient._store.layout import ContentId, FileState, Layout
 from aioresilient._store.leftovers import LOCK, Leftover, OwnerState, inspect, leftovers_among
 from aioresilient._store.lock import FileLock
 from aioresilient._store.partial import PartialFile
+from aioresilient.errors import ManifestError
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -261,7 +262,7 @@ def publish_all(files: list[SmallFile]) -> Sequence[Exception | None]:
                 claim.layout.publish(claim.entry, path, content)
                 claim.release()
                 continue
-        except OSError as error:
+        except (OSError, ManifestError) as error:
             outcomes[index] = error
         remove(path)
     return outcomes

@@ -36,6 +36,16 @@ def in_folder(path: str, create: Callable[[], T]) -> T:
     return create()
 
 
+def make_folders(path: str) -> list[str]:
+    """Make a folder and its parents. Returns those that were missing, innermost first."""
+    missing, folder = [], path
+    while folder and not os.path.lexists(folder):
+        missing.append(folder)
+        folder = os.path.dirname(folder)
+    in_folder(path, lambda: os.makedirs(path, exist_ok=True))
+    return missing
+
+
 def open_in_folder(path: str, flags: int) -> int:
     return in_folder(path, lambda: os.open(path, flags, 0o666))
 
@@ -123,6 +133,18 @@ def matches(path: str, digest: Digest) -> bool:
     except FileNotFoundError:
         return False
     return hasher.hexdigest() == digest.hex
+
+
+def have_same_bytes(one: str, other: str) -> bool:
+    """Unlike `filecmp`, it can be cancelled."""
+    if not os.path.isfile(one) or os.path.getsize(one) != os.path.getsize(other):
+        return False
+    with open(one, "rb") as first, open(other, "rb") as second:
+        while (block := first.read(_READ_SIZE)) == second.read(_READ_SIZE):
+            if not block:
+                return True
+            stop_if_cancelled()
+    return False
 
 
 def copy_synced(source: str, target: str) -> None:

@@ -9,7 +9,7 @@ from aioresilient._model.location import RepoLocation
 from aioresilient._model.paths import STATE_FOLDER, printable, quoted_list
 from aioresilient._model.pin import Pin
 from aioresilient._progress.log import logger
-from aioresilient._store.files import in_folder, status_of
+from aioresilient._store.files import in_folder, make_folders, status_of
 from aioresilient._store.layout import (
     ContentId,
     FileState,
@@ -20,12 +20,12 @@ from aioresilient._store.layout import (
 )
 from aioresilient._store.leftovers import LOCK
 from aioresilient._store.lock import FileLock
+from aioresilient._store.overwrites import OverwriteGuard
 from aioresilient._store.ownership import Ownership
 from aioresilient._store.records import Records
 from aioresilient._store.repo_metadata import RepoMetadata
 from aioresilient._store.state_folder import hide_from_git, remove_if_unused
 from aioresilient._store.update import Update
-from aioresilient.errors import ManifestError
 
 _RECORD_FROM = 4 << 20
 """A smaller file that has a digest is simply hashed again."""
@@ -61,7 +61,13 @@ class Folder(Layout):
         self._pin = pin
         self._lock_beside = lock_beside
         self._update = update
-        self._ownership = Ownership(root, self.records, update) if update else None
+        self._ownership: Ownership | None = None
+        self._guard: OverwriteGuard | None = None
+        if update is not None:
+            self._ownership = Ownership(root, self.records, update)
+            self._guard = OverwriteGuard(root, self._ownership, update)
+        self._created: list[str] = []
+        """The folders that `open` made, innermost first."""
         self._hashed: dict[str, tuple[os.stat_result, ContentId]] = {}
 
     def look(self, entry: Entry) -> FileState:
@@ -109,36 +115,16 @@ class Folder(Layout):
         return record.content if record and record.content.version else None
 
     def stale(self, entries: Sequence[Entry]) -> list[Entry]:
-        files = self._ownership.stale(entries) if self._ownership else ()
+        files = self._ownership.report(entries) if self._ownership else ()
         return [Entry(path=file.path, urls=(), size=file.size) for file in files]
 
     def check_overwrites(self) -> None:
-        update = self._update
-        if update is None or self._ownership is None or not os.path.exists(self.root):
-            return
-        # To replace a file that the call names, or one that fails `verify`, is the call's purpose.
-        named = update.source is None and not update.request.content_disposition
-        if update.may_overwrite and (named or self.distrust):
-            return
-        foreign = self._ownership.foreign(e.path for e in update.entries if self._would_replace(e))
-        if foreign and not update.may_overwrite:
-            raise ManifestError(
-                f"this would replace your own {quoted_list(foreign)} in {printable(self.root)}; "
-                "give another destination, or allow it with --to . (to='.')"
-            )
-        if foreign:
-            logger.warning(
-                "This replaces %s in %s, which no earlier download is known to have written",
-                *(quoted_list(foreign), printable(self.root)),
-            )
-
-    def _would_replace(self, entry: Entry) -> bool:
-        path = f"{self.root}/{entry.path}"
-        return os.path.lexists(path) and not os.path.isdir(path) and not self._still_holds(entry)
+        if self._guard is not None and os.path.exists(self.root):
+            self._guard.check(self._still_holds)
 
     def open(self) -> None:
         self.check_overwrites()
-        os.makedirs(self.root, exist_ok=True)
+        self._created = self._created or make_folders(self.root)
         hide_from_git(self.state)
         if self._update is None or self._ownership is None:
             return
@@ -168,6 +154,8 @@ class Folder(Layout):
         self.verified[entry.path] = _stamp(status)
 
     def move_in(self, entry: Entry, path: str, status: os.stat_result, content: ContentId) -> None:
+        if self._guard is not None:
+            self._guard.before_replacing(entry, path)
         if entry.digest is None or status.st_size >= _RECORD_FROM or self.record_all:
             self.records.add(entry.path, status, content)
         final = f"{self.root}/{entry.path}"
@@ -189,6 +177,7 @@ class Folder(Layout):
     def finish(self, entries: Sequence[Entry]) -> bool:
         if not self.holds(entries):
             return False
+        self._created = []  # It is the result now, even if it is empty.
         self.remove_leftovers(entries)
         if self._ownership and (stale := self._ownership.finish(entries)):
             logger.warning(
@@ -211,6 +200,10 @@ class Folder(Layout):
     def tidy(self) -> None:
         if not remove_if_unused(self.state):
             hide_from_git(self.state)
+        with contextlib.suppress(OSError):  # The first folder that is not empty ends it.
+            for folder in self._created:
+                with contextlib.suppress(FileNotFoundError):
+                    os.rmdir(folder)
 
 
 def _stamp(status: os.stat_result) -> Stamp:

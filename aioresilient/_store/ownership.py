@@ -12,6 +12,7 @@ from aioresilient._model.digest import Digest
 from aioresilient._model.entry import Entry
 from aioresilient._model.paths import STATE_FOLDER, path_fault, printable, quoted_list
 from aioresilient._model.urls import join
+from aioresilient._model.weight_names import preferred_weights
 from aioresilient._progress.log import logger
 from aioresilient._store.files import matches, names_in, status_of
 from aioresilient._store.layout import identity_of
@@ -28,14 +29,21 @@ class Ownership:
         self._records = records
         self._update = update
         self._receipt = Receipt(self._state, update.source) if update.source else None
+        self._known: dict[str, set[Installed]] | None = None
+        """What any source has put there, by path. It is read once, when first needed."""
 
     def foreign(self, paths: Iterable[str]) -> list[str]:
         """Those of these existing files that no source has put there."""
         unrecorded = {path for path in paths if not self._is_recorded(path)}
         if not unrecorded:
             return []
-        known = {*in_receipts(self._state), *self._without_receipts()}
-        return sorted(unrecorded - self._unchanged(f for f in known if f.path in unrecorded))
+        if self._known is None:
+            known: dict[str, set[Installed]] = {}
+            for file in (*in_receipts(self._state), *self._without_receipts()):
+                known.setdefault(file.path, set()).add(file)
+            self._known = known
+        files = (file for path in unrecorded for file in self._known.get(path, ()))
+        return sorted(unrecorded - self._unchanged(files))
 
     def begin(self) -> None:
         """Note the files before they arrive, so that an interrupted call's are known too."""
@@ -61,11 +69,30 @@ class Ownership:
                 *(printable(self._root), quoted_list(sorted(unknown))),
             )
 
+    def _warn_of_preferred_weights(self, entries: Sequence[Entry], stale: list[Installed]) -> None:
+        """Weights that another source or tool left are not stale, but may load in place of ours."""
+        if self._update.source is None:
+            return
+        others = preferred_weights({entry.path for entry in entries}) - {f.path for f in stale}
+        there = (path for path in others if os.path.isfile(f"{self._root}/{path}"))
+        if found := sorted(filter(self._update.lacks, there)):
+            logger.warning(
+                "%s also holds %s, which a loader reads in place of the weights of %s; "
+                "remove that yourself, or choose another folder",
+                *(printable(self._root), quoted_list(found), printable(self._update.source)),
+            )
+
     def stale(self, entries: Sequence[Entry]) -> list[Installed]:
         """The files that another version left, if `entries` are what this one has brought."""
         if self._receipt is None:
             return []
         return self._split(self._installed(self._receipt.read()), entries)[1]
+
+    def report(self, entries: Sequence[Entry]) -> list[Installed]:
+        """`stale`, for a call that only looks."""
+        stale = self.stale(entries)
+        self._warn_of_preferred_weights(entries, stale)
+        return stale
 
     def finish(self, entries: Sequence[Entry]) -> list[Installed]:
         """Delete the stale files if that was asked for, and else return them."""
@@ -73,6 +100,7 @@ class Ownership:
             return []
         stored = self._receipt.read()
         kept, stale = self._split(self._installed(stored), entries)
+        self._warn_of_preferred_weights(entries, stale)
         if self._update.request.delete:
             self.delete(stale)
             stale = []

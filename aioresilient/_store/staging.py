@@ -215,6 +215,8 @@ class StagedFolder(Layout):
                 remove(self._area.records.path)
                 remove_if_unused(self.state)
                 os.rmdir(self._area.root)
+            if not os.path.exists(self._area.root):
+                self._area.tidy()  # For the parent folders that it made.
 
 
 def _remove_empty_folders(root: str) -> None:

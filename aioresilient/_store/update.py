@@ -24,6 +24,9 @@ class Update:
         """A name that all versions of the source share. A manifest may have none."""
         self.may_overwrite = request.to is not None
         """A call that names no destination has no permission to replace the user's files."""
+        self.is_anonymous = self.source is None and not request.content_disposition
+        """It is one file, or a manifest without a name, and no server chooses a file's name."""
+        self.names_the_file = self.is_anonymous and resolved is None
         self._resolved = resolved
 
     def _source_name(self, manifest: Manifest) -> str | None:
@@ -57,6 +60,10 @@ class Update:
             return file.digest == current.digest if file.digest else file == current
 
         return set(filter(may_stay, files))
+
+    def lacks(self, path: str) -> bool:
+        """Whether a path that is not chosen is not in the source either, as far as is known."""
+        return path not in (self._left_out() or ())
 
     def _left_out(self) -> dict[str, Entry] | None:
         """The source's files that are not chosen. None if they are unknown."""

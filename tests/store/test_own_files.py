@@ -9,7 +9,7 @@ import pytest
 
 from aioresilient import Client, Manifest, start_prefetch, sync
 from aioresilient._cli.app import run_command
-from aioresilient.errors import ManifestError
+from aioresilient.errors import ManifestError, NotFoundError
 from tests.support.data import KiB, blob, read_tree, sha256
 from tests.support.models import held, write_tree
 from tests.support.waiting import wait_until
@@ -17,6 +17,7 @@ from tests.support.waiting import wait_until
 WEIGHTS = "model.safetensors"
 FILES = {"README.md": b"the model's", "config.json": b"{}", WEIGHTS: blob(300 * KiB)}
 MINE = {"README.md": b"my own text"}
+"""Of the same size as the model's."""
 
 
 @pytest.fixture
@@ -26,7 +27,10 @@ def here(tmp_path, monkeypatch):
     return tmp_path / "here"
 
 
-@pytest.fixture(params=["lock", "unnamed manifest", "folder", "url", "url with digest"])
+one_named_file = pytest.mark.parametrize("get", ["url", "url with digest"], indirect=True)
+
+
+@pytest.fixture(params=["lock", "unnamed manifest", "folder"])
 def get(request, hub, server, tmp_path):
     """Fetch a source that has these files."""
 
@@ -48,11 +52,11 @@ def get(request, hub, server, tmp_path):
 
 
 def test_without_a_destination_the_users_file_is_not_replaced(get, here):
-    write_tree(here, MINE)
+    write_tree(here, {"README.md": b"mine"})
     with pytest.raises(ManifestError, match=r"'README\.md'.*--to \."):
         get(FILES)
     assert [path.name for path in here.iterdir()] == ["README.md"]
-    assert read_tree(here) == MINE
+    assert read_tree(here) == {"README.md": b"mine"}
     get(FILES, ".")
     assert (here / "README.md").read_bytes() == FILES["README.md"]
 
@@ -64,12 +68,59 @@ def test_our_own_is_updated_until_the_user_edits_it(get, here):
     write_tree(here, MINE)
     with pytest.raises(ManifestError):
         get(FILES)
+    assert read_tree(here).items() >= MINE.items()
 
 
 def test_a_dangling_link_is_the_users_too(get, here):
     (here / "README.md").symlink_to("elsewhere")
     with pytest.raises(ManifestError):
         get(FILES)
+
+
+def test_a_file_with_the_same_bytes_is_no_obstacle(get, here):
+    write_tree(here, FILES)
+    get(FILES)
+    assert read_tree(here) == FILES
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_file_that_appears_during_the_call_is_not_replaced(server, here, name):
+    listed = [{"path": name, "url": server.put(f"/{name}", FILES[name])}]
+    server.bend(lambda request, reply: write_tree(here, {name: b"mine"}), times=1)
+    with pytest.raises(ManifestError, match="your own"):
+        sync.prefetch(Manifest.from_json(json.dumps({"files": listed})))
+    assert read_tree(here) == {name: b"mine"}
+
+
+@one_named_file
+def test_a_file_that_the_call_names_is_replaced_and_the_users_is_kept(get, here, caplog):
+    for text in (b"first", b"second"):
+        write_tree(here, {"README.md": text})
+        get(FILES)
+    get(FILES | {"README.md": b"newer"})
+    kept = {"README.md.~1~": b"first", "README.md.~2~": b"second"}
+    assert read_tree(here) == {"README.md": b"newer", **kept}
+    assert [message.rpartition("/")[2] for message in caplog.messages] == list(kept)
+
+
+@one_named_file
+def test_no_copy_is_kept_of_the_same_bytes_or_with_a_destination(get, here, caplog):
+    write_tree(here, {"README.md": FILES["README.md"]})
+    get(FILES)
+    write_tree(here, MINE)
+    get(FILES, ".")
+    assert read_tree(here) == {"README.md": FILES["README.md"]}
+    assert not caplog.messages
+
+
+@pytest.mark.parametrize("to", ["new/", "new/deeper/", "new/file.bin", "empty/", "empty/new/"])
+def test_a_failed_call_leaves_no_folder_of_its_own(server, here, to):
+    (here / "empty").mkdir()
+    url = f"{server.url}/absent.bin"
+    for source in (url, Manifest.from_json(json.dumps({"files": [{"path": "a", "url": url}]}))):
+        with pytest.raises(NotFoundError):
+            sync.prefetch(source, to)
+        assert list(here.rglob("*")) == [here / "empty"]
 
 
 @pytest.mark.parametrize(

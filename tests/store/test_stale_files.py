@@ -220,3 +220,19 @@ def test_where_nothing_can_be_stale_delete_gives_a_warning(repo, server, to, cap
         sync.prefetch(source, where, delete=True)
         [warning] = caplog.messages
         assert "delete is ignored" in warning
+
+
+@pytest.mark.parametrize("weights", ["model.safetensors.index.json", "pytorch_model.bin"])
+@pytest.mark.parametrize("command", ["get", "verify"])
+def test_other_weights_that_a_loader_prefers_are_named(hub, to, capfd, command, weights):
+    hub.add("org/model", {weights: b"{}"})
+    write_tree(to, {weights: b"{}", OLD: b"from another tool"})
+    assert run_command([command, "org/model", "--to", str(to), "--delete"]) == 0
+    assert capfd.readouterr().err.count(f"also holds '{OLD}', which a loader reads") == 1
+    assert (to / OLD).exists()
+
+
+def test_but_not_if_the_source_has_them_too(hub, to, caplog):
+    hub.add("org/model", {OLD: b"one", "pytorch_model.bin": b"two"})
+    sync.prefetch("org/model", write_tree(to, {OLD: b"one"}), weights="pytorch")
+    assert not caplog.messages
