@@ -21,11 +21,13 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 from hypothesis.stateful import run_state_machine_as_test as run_machine
 
 from aioresilient._cli.app import run_command
+from aioresilient.testing import max_attempts, no_waits
 from tests.support.data import KiB, read_tree
 from tests.support.models import write_tree
 
 PATHS = ["config.json", "README.md", "model.safetensors", "shard-1.safetensors", "onnx/a.json"]
 MINE = b"the user's"
+NO_HUB = ("offline", "outage")
 paths = st.sampled_from(PATHS)
 patterns = st.sampled_from(["*", "*", "*.json"])
 numbers = st.integers(0, 9)
@@ -91,8 +93,8 @@ class Destinations(RuleBasedStateMachine):
         return ["--manifest", lock], commit
 
     def possible(self, source, commit):
-        """Offline, a branch stands for a commit that it once had."""
-        unknown = self.trouble == "offline" and source == ["org/model"]
+        """Without the Hub, a branch stands for a commit that it once had."""
+        unknown = self.trouble in NO_HUB and source == ["org/model"]
         return list(self.repo.commits) if unknown else [commit]
 
     # The world changes.
@@ -108,11 +110,14 @@ class Destinations(RuleBasedStateMachine):
         gone = {path: None for path in changes.keys() - new.keys() if path in self.repo.files}
         self.repo.commit(new | gone | ({PATHS[0]: self.content("")} if len(new) % 2 else {}))
 
-    @rule(trouble=st.sampled_from([None, None, "offline", "weights refused"]))
+    @rule(trouble=st.sampled_from([None, None, "offline", "weights refused", "outage"]))
     def set_trouble(self, trouble):
         self.trouble = trouble
         self.patch.setenv("HF_HUB_OFFLINE", str(int(trouble == "offline")))
+        self.hub.unbend()
         self.hub.cdn.unbend()
+        if trouble == "outage":
+            self.hub.refuse(503)
         if trouble == "weights refused":
             self.hub.cdn.refuse(404)
 
@@ -200,7 +205,7 @@ class Destinations(RuleBasedStateMachine):
     def lock(self):
         status, out = command("lock", "org/model")
         if status:
-            assert self.trouble == "offline"
+            assert self.trouble in NO_HUB
             return
         manifest, lock = json.loads(out), self.base / f"{len(self.locks)}.lock.json"
         commit = manifest["source"].rpartition("@")[2]
@@ -251,7 +256,8 @@ class Destinations(RuleBasedStateMachine):
 
 def test_every_success_leaves_what_was_asked_for(hub, tmp_path):
     examples = int(os.environ.get("STATEFUL_EXAMPLES", "25"))
-    run_machine(
-        lambda: Destinations(hub, tmp_path),
-        settings=settings(max_examples=examples, stateful_step_count=30),
-    )
+    with max_attempts(2), no_waits():  # Or each command would sit out the outage.
+        run_machine(
+            lambda: Destinations(hub, tmp_path),
+            settings=settings(max_examples=examples, stateful_step_count=30),
+        )
