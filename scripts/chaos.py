@@ -1,7 +1,8 @@
 """Mix wire faults, disk errors, kills, freezes, cancels and crowds, and check the promises.
 
     python scripts/chaos.py --seed 1 --rounds 1000
-    python scripts/chaos.py --seed 1 --first 417 --rounds 1 --verbose     # one round again
+    python scripts/chaos.py --seed 1 --first 417 --rounds 1 --callers 0 --verbose  # one round again
+    python scripts/chaos.py --seed 1 --rounds 0 --callers 2000     # one client, many callers
 
 The seed and a round's number fix its files, faults and fates. How its processes interleave is up to
 the machine, so a race may need several tries. All stays on loopback and in a temporary folder.
@@ -23,6 +24,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
+
+import chaos_service
 
 from tests.support import actor, environment
 from tests.support.data import KiB, blob
@@ -174,6 +177,20 @@ def run_round(seed, number, verbose):
             return ["failed"]
 
 
+def run_service(seed, callers):
+    """Say whether it has failed."""
+    # Three wrong replies in a row may meet one file, whose caller would rightly fail.
+    faults = {name: fault for name, fault in WIRE.items() if name != "corrupt"}
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            ends = chaos_service.serve(seed, callers, faults, os.path.realpath(folder))
+        except Exception:
+            print(f"The long-lived client of seed {seed} failed:\n{traceback.format_exc()}")
+            return True
+    print(f"One client served {callers} callers: {dict(sorted(ends.items()))}")
+    return False
+
+
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
@@ -181,6 +198,7 @@ def main():
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     parser.add_argument("--rounds", type=int, default=100)
     parser.add_argument("--first", type=int, default=0, help="the number of the first round")
+    parser.add_argument("--callers", type=int, default=200, help="of one client, after the rounds")
     parser.add_argument("--jobs", type=int, default=3, help="rounds at once")
     parser.add_argument("--verbose", action="store_true", help="print each round's plan")
     args = parser.parse_args()
@@ -192,12 +210,13 @@ def main():
         numbers = range(args.first, args.first + args.rounds)
         for round_ends in pool.map(lambda n: run_round(args.seed, n, args.verbose), numbers):
             ends.update(round_ends)
+        service_failed = args.callers and run_service(args.seed, args.callers)
     print(
         f"Seed {args.seed}: {ends['failed']} of {args.rounds} rounds failed, in "
         f"{time.monotonic() - began:.0f} s. Processes: {ends['finished']} finished, "
         f"{ends['killed']} killed, {ends['cancelled']} cancelled."
     )
-    return 1 if ends["failed"] else 0
+    return 1 if ends["failed"] or service_failed else 0
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from aioresilient._http.address import Address, basic_authorization
 from aioresilient._model.paths import quoted
 from aioresilient._model.ranges import ByteRange
-from aioresilient._model.scheduler import ENDLESS
 from aioresilient.errors import ManifestError
 
 Credentials = Mapping[str, Mapping[str, str]]
@@ -42,5 +41,5 @@ def request_headers(
     if address.login:
         headers["Authorization"] = basic_authorization(address.login)
     if span is not None:
-        headers["Range"] = f"bytes={span[0]}-{span[1] - 1 if span[1] < ENDLESS else ''}"
+        headers["Range"] = f"bytes={span[0]}-{span[1] - 1}"
     return headers

@@ -7,11 +7,13 @@ read. So no byte is written twice, and the hash of a written prefix stays true.
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from aioresilient._model.ranges import RangeSet
+from aioresilient._model.ranges import ByteRange, RangeSet
 from aioresilient._model.record import record
 
 ENDLESS = 1 << 62
 """Stands for the size of a file until it is known."""
+LONGEST_REQUEST = 32 << 30
+"""Some CDNs refuse to send much more than this in one reply."""
 SMALLEST_STEAL = 128 * 1024
 
 
@@ -55,6 +57,10 @@ class Scheduler:
         gap = self._free.first_from(0)
         return gap is not None and gap[0] < position
 
+    def next_free(self, position: int) -> ByteRange | None:
+        """The first run of free bytes at or after `position`."""
+        return self._free.first_from(position)
+
     def skip(self, spans: Iterable[tuple[int, int]]) -> None:
         """Leave out bytes that need no reading. Call it while no lease is out."""
         assert not self._leases
@@ -85,7 +91,10 @@ class Scheduler:
         self._free.add(lease.position, lease.end)
 
     def has_work(self, now: float, speed: HostSpeed | None) -> bool:
-        return bool(self._free) or (speed is not None and self._best_steal(now, speed) is not None)
+        return bool(self._free) or self.can_steal(now, speed)
+
+    def can_steal(self, now: float, speed: HostSpeed | None) -> bool:
+        return speed is not None and self._best_steal(now, speed) is not None
 
     def steal(self, now: float, speed: HostSpeed) -> Lease | None:
         """Take the tail of the lease that would end last, so that both end together."""

@@ -39,6 +39,8 @@ class ConnectionLimiter:
         self._in_use = 0
         self._buffers: defaultdict[int, list[memoryview]] = defaultdict(list)
         self._paid_until = 0.0
+        self.throttled_at = 0.0
+        """When `max_rate` last made a reader sleep."""
         self._preempted_at = 0.0
         self._ticker: asyncio.TimerHandle | None = None
 
@@ -140,6 +142,8 @@ class ConnectionLimiter:
             return 0.0
         now = monotonic()
         self._paid_until = max(self._paid_until, now - 0.05) + count / self.max_rate
+        if self._paid_until > now:
+            self.throttled_at = now
         return self._paid_until - now
 
     def _tick(self) -> None:

@@ -93,6 +93,8 @@ class Source(Protocol):
     """It must not be asked for anything."""
     reply_timeout: float = 0.0
     """The least time to allow it for the start of a reply."""
+    random_access: bool = True
+    """A range is known to cost it no more than its own bytes."""
 
     async def prepare(self, url: str) -> None:
         """Do any slow set-up that `url` needs, such as finding a token. No timeout runs yet."""

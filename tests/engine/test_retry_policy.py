@@ -12,7 +12,7 @@ from aioresilient._model.settings import Settings
 from aioresilient._progress.tracker import ProgressTracker
 from aioresilient.errors import IntegrityError, UnavailableError
 from tests.support.data import KiB, MiB, blob, read_tree
-from tests.support.kinds import BRISK, NAME, download, manifest_of
+from tests.support.kinds import BRISK, NAME, download, manifest_of, split_at_once
 from tests.support.messages import corrupt
 
 LARGE, SMALL = blob(16 * MiB), blob(100 * KiB)
@@ -37,6 +37,7 @@ every_fault = pytest.mark.parametrize(("content", "fault"), FAULTS.values(), ids
 
 
 @every_fault
+@split_at_once
 def test_each_repeat_is_one_event_that_names_the_file(server, tmp_path, content, fault):
     manifest, events = serve(content, server), []
     fault(server)
@@ -53,6 +54,7 @@ def test_each_repeat_is_one_event_that_names_the_file(server, tmp_path, content,
     [{"on": lambda _: False}, {"budget": RetryBudget(ratio=0, min_per_second=0)}],
     ids=["on", "budget"],
 )
+@split_at_once
 def test_nothing_is_repeated_if_the_policy_refuses(server, tmp_path, content, fault, rule):
     manifest = serve(content, server)
     fault(server)
@@ -62,6 +64,7 @@ def test_nothing_is_repeated_if_the_policy_refuses(server, tmp_path, content, fa
     assert len(starts) == len(set(starts))
 
 
+@split_at_once
 def test_a_failed_range_waits_out_its_backoff_while_others_flow(server, tmp_path):
     manifest = serve(LARGE, server)
     server.refuse(500, when=is_later_range, times=1)

@@ -7,7 +7,8 @@ SCRIPT = Path(__file__).parents[2] / "scripts" / "chaos.py"
 
 
 def test_a_short_run_of_the_chaos_script_breaks_no_promise():
-    with Child([SCRIPT, "--seed", 1, "--rounds", 20]) as child:
+    with Child([SCRIPT, "--seed", 1, "--rounds", 20, "--callers", 80]) as child:
         stdout, stderr = child.communicate(timeout=170)
     assert child.returncode == 0, stdout + stderr
     assert re.search(r"0 of 20 rounds failed.* [1-9]\d* killed, [1-9]\d* cancelled", stdout)
+    assert re.search(r"served 80 callers.*'finish': [1-9]", stdout)

@@ -89,7 +89,7 @@ def test_a_disk_that_fills_midway_stops_the_call_and_the_next_resumes(kind, hub,
     target = make_target(kind, hub, tmp_path, FILES)
     with_mounts(filled_midway, target.call, tmp_path)
     ranges = [request.range for request in hub.cdn.requests + hub.matching("/plain/")]
-    assert sum(start < MiB for start, _ in filter(None, ranges)) == 1
+    assert sum(not span or span[0] < MiB for span in ranges) == 1
 
 
 def out_of_inodes(call, base):

@@ -60,7 +60,7 @@ def test_a_fresh_url_that_is_refused_too_ends_it(hub, repo, tmp_path, path):
     hub.cdn.lifetime = -10
     with pytest.raises(AccessDeniedError, match=f"^{hub.cdn.url} refuses even a fresh link"):
         download_all("org/model", tmp_path, include=path)
-    assert len(hub.cdn.requests) <= 3
+    assert len(hub.cdn.requests) <= 4  # The last is without Range.
 
 
 @pytest.mark.parametrize("status", [403, 405, 500, 501])

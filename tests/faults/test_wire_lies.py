@@ -15,6 +15,7 @@ from tests.support.kinds import (
     every_kind,
     kinds,
     manifest_of,
+    split_at_once,
     without,
 )
 from tests.support.messages import corrupt, ignore_range
@@ -144,6 +145,7 @@ def test_a_cut_stream_without_ranges_is_read_again_from_zero(kind, server, tmp_p
     assert len(server.requests) == 2
 
 
+@split_at_once
 def test_one_whole_reply_among_ranges_is_not_read_through(server, tmp_path):
     content = blob(32 * MiB)
     server.put(NAME, content)

@@ -16,6 +16,7 @@ from tests.support.kinds import (
     every_kind,
     kinds,
     manifest_of,
+    split_at_once,
 )
 from tests.support.messages import ignore_range
 
@@ -63,6 +64,7 @@ def test_the_second_place_stands_in_for_the_first(kind, pair, tmp_path, fault):
 
 
 @pytest.mark.parametrize("size", [True, False])
+@split_at_once
 def test_two_equal_mirrors_each_carry_over_30_percent(pair, tmp_path, size):
     for server in pair:
         server.bend(rate=4 * MiB)
@@ -165,6 +167,7 @@ def test_a_long_pause_is_not_waited_out_if_the_other_mirror_recovers(pair, tmp_p
     assert download(manifest, tmp_path) == b"content"
 
 
+@split_at_once
 def test_without_a_digest_a_look_at_a_mirror_loses_nothing(pair, tmp_path):
     manifest = serve(pair, {NAME: BIG}, digest=False)
     pair[0].refuse(500, when=lambda request: len(pair[0].requests) > 1, times=3)
@@ -174,6 +177,7 @@ def test_without_a_digest_a_look_at_a_mirror_loses_nothing(pair, tmp_path):
     assert (pair[0].bytes_sent, len(pair[1].requests)) == (len(BIG), 1)
 
 
+@split_at_once
 def test_what_a_left_mirror_gave_is_not_left_behind(pair, tmp_path):
     manifest = serve(pair, {NAME: BIG}, digest=False)
     pair[0].refuse(500, when=lambda request: request.range[0] > 0)

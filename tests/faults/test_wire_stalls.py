@@ -20,6 +20,7 @@ from tests.support.kinds import (
     every_kind,
     kinds,
     manifest_of,
+    split_at_once,
 )
 from tests.support.messages import ignore_range
 
@@ -43,6 +44,7 @@ def test_the_default_limits_are_those_of_the_docs():
 
 
 @every_kind
+@split_at_once
 def test_a_silent_connection_is_replaced_for_the_missing_bytes(kind, server, tmp_path):
     manifest = kind.serve(server)
     stall = server.bend(stall_near_the_end, when=reaches_the_end(kind), times=1)
@@ -67,6 +69,7 @@ def test_a_server_that_thinks_for_longer_than_the_silence_is_waited_for(server, 
 
 
 @pytest.mark.parametrize("trickling", [0, 1, 3])
+@split_at_once
 def test_a_trickling_connection_is_relieved_and_not_used_again(server, tmp_path, trickling):
     content, numbers, seen = blob(16 * MiB), itertools.count(), {}
     server.put(NAME, content)
@@ -157,6 +160,7 @@ def test_a_restart_of_the_server_loses_nothing(kind, server, tmp_path):
     assert server.bytes_sent < 1.2 * len(kind.content)
 
 
+@split_at_once
 def test_a_host_that_is_down_sees_one_retry_a_file_with_jitter(server, tmp_path):
     content = blob(32 * MiB)
     server.put(NAME, content)
@@ -215,6 +219,7 @@ def test_a_host_that_accepts_and_stays_silent_gets_the_policys_time(server, tmp_
 
 
 @pytest.mark.parametrize("mirrors", [1, 2, 3])
+@split_at_once
 def test_places_that_all_fall_silent_are_given_up(make_server, tmp_path, mirrors):
     content, servers = blob(16 * MiB), [make_server() for _ in range(mirrors)]
     for server in servers:

@@ -11,7 +11,7 @@ import pytest
 from aioresilient import Retry
 from aioresilient.errors import AccessDeniedError, TransferError
 from tests.support.data import KiB, MiB, blob, read_tree, sha256
-from tests.support.kinds import BRISK, NAME, client, download, download_all
+from tests.support.kinds import BRISK, NAME, client, download, download_all, split_at_once
 from tests.support.messages import corrupt
 
 pytestmark = pytest.mark.one_loop
@@ -118,6 +118,7 @@ def nothing_shows(secrets, caplog, folder):
 
 
 @pytest.mark.parametrize("fault", FAULTS)
+@split_at_once
 def test_no_token_or_signature_of_the_hub_shows(hub, tmp_path, caplog, monkeypatch, fault):
     monkeypatch.setenv("HF_HUB_DOWNLOAD_TIMEOUT", "0.1")
     hub.add("org/model", FILES, private=True)
@@ -150,6 +151,7 @@ async def test_no_secret_of_a_url_shows(server, tmp_path, caplog, fault, transpo
             await made.fetch(url, tmp_path, **options)
 
 
+@split_at_once
 def test_a_run_with_a_fresh_signature_resumes(server, tmp_path):
     url = server.put(NAME, FILES[NAME])
     server.refuse(403, when=lambda request: request.range[0] and "old" in request.target)

@@ -7,7 +7,7 @@ import pytest
 from aioresilient import Retry
 from aioresilient.errors import IntegrityError, UnavailableError
 from tests.support.data import KiB, MiB, read_tree
-from tests.support.kinds import NAME, download, kinds, without
+from tests.support.kinds import NAME, download, kinds, split_at_once, without
 from tests.support.messages import ignore_range
 
 ONE_TRY = Retry(attempts=1)
@@ -35,6 +35,7 @@ def interrupt(kind, server, manifest, folder):
 
 @kinds(digest=False, large=True)
 @pytest.mark.parametrize("hidden", [(), ("ETag",)], ids=["etag", "date"])
+@split_at_once
 def test_a_change_between_two_ranges_is_not_mixed_in(kind, server, tmp_path, hidden):
     manifest = kind.serve(server)
     server.bend(without(*hidden))
@@ -44,6 +45,7 @@ def test_a_change_between_two_ranges_is_not_mixed_in(kind, server, tmp_path, hid
 
 @kinds(digest=False)
 @pytest.mark.parametrize("bend", [None, ignore_range])
+@split_at_once
 def test_a_change_at_a_cut_is_not_mixed_in(kind, server, tmp_path, bend):
     def cut_and_change(request, reply):
         reply.cut_after = 50 * KiB
@@ -67,6 +69,7 @@ def test_a_change_of_size_is_not_mixed_in(kind, server, tmp_path, length):
     assert download(manifest, tmp_path) == new
 
 
+@split_at_once
 def test_a_stream_of_untold_size_that_shrinks_at_a_cut_is_not_mixed_in(server, tmp_path):
     url = server.put(NAME, bytes(MiB))
     server.bend(without("ETag", "Last-Modified"))
@@ -80,6 +83,7 @@ def test_a_stream_of_untold_size_that_shrinks_at_a_cut_is_not_mixed_in(server, t
 
 
 @kinds(digest=True, large=True)
+@split_at_once
 def test_a_change_from_under_a_digest_is_an_error(kind, server, tmp_path):
     manifest = kind.serve(server)
     change_after_first_reply(server, edited(kind.content))
@@ -97,6 +101,7 @@ def test_servers_that_each_make_up_a_validator_are_read_in_one_request(kind, ser
 
 
 @kinds(large=True, validator=True)
+@split_at_once
 def test_a_file_that_never_settles_is_an_error(kind, server, tmp_path):
     manifest = kind.serve(server)
     numbers = itertools.count()
@@ -117,6 +122,7 @@ def test_a_second_run_goes_on_from_the_first(kind, server, tmp_path):
 
 @kinds(digest=False, large=True)
 @pytest.mark.parametrize("hidden", [(), ("ETag",), ("ETag", "Last-Modified")], ids=len)
+@split_at_once
 def test_a_change_between_two_runs_is_not_mixed_in(kind, server, tmp_path, hidden):
     manifest = kind.serve(server)
     interrupt(kind, server, manifest, tmp_path)

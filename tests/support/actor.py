@@ -28,8 +28,11 @@ from aioresilient.errors import TransferError
 from tests.support.waiting import wait_until
 from tests.support.zygote import fork
 
-for late in ("uvloop", "encodings.idna", "shutil", "aioresilient._sources.http.reader"):
-    importlib.import_module(late)  # Once, and not in each child.
+# Once, and not in each child, which as another user may be unable to read them.
+for late in ("uvloop", "encodings.idna", "shutil"):
+    importlib.import_module(late)
+for late in ("_engine.engine", "_workers.supervisor", "_sources.http.reader"):
+    importlib.import_module(f"aioresilient.{late}")
 
 _STEPS = "open pwrite write fsync ftruncate posix_fallocate utime"
 _STEPS += " rename replace link symlink unlink mkdir rmdir"

@@ -11,12 +11,14 @@
 import functools
 import json
 from dataclasses import dataclass, replace
+from unittest import mock
 
 import pytest
 
 from aioresilient import Backoff, Client, Manifest, Retry
 from aioresilient._api.client import with_timeouts
 from aioresilient._model.settings import Timeouts
+from aioresilient._sources.http.source import HttpSource
 from tests.support.data import KiB, MiB, blob, sha256
 
 NAME = "file.bin"
@@ -66,6 +68,14 @@ def kinds(where=None, **traits):
 
 
 every_kind = kinds()
+
+
+def split_at_once(test):
+    """For a test of what happens between ranges: each server is taken to have passed the probe.
+
+    Or else, on loopback, the first request might bring the whole file before any other is made.
+    """
+    return mock.patch.object(HttpSource, "random_access", True)(test)
 
 
 def manifest_of(files, *, urls=None, bases=None, size=True, digest=True):

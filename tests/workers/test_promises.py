@@ -48,7 +48,7 @@ async def test_callbacks_and_logs_run_here_with_the_callers_variables(
     server, manifest, tmp_path, caplog
 ):
     server.refuse(500, times=1)
-    server.bend(corrupt, when=lambda request: request.range[0] > 0, times=1)
+    server.bend(corrupt, when=lambda request: request.range[0] == 0, times=2)
     seen, logged = [], []
 
     def note(event):
@@ -77,7 +77,7 @@ async def test_callbacks_and_logs_run_here_with_the_callers_variables(
     ids=["on", "budget", "attempts"],
 )
 async def test_the_policy_here_can_refuse_a_retry_there(server, manifest, tmp_path, rule):
-    server.refuse(500, when=lambda request: request.range[0] > 0, times=1)
+    server.refuse(500, times=1)
     with (
         client(retry=Retry(**rule)) as made,
         pytest.raises(UnavailableError, match="500") as caught,
@@ -132,7 +132,7 @@ async def test_a_cancel_returns_once_the_worker_has_let_go_and_loses_nothing(
         stalled.remove()
         server.reset()
         assert read_tree(await made.prefetch(manifest, tmp_path)) == {NAME: CONTENT}
-    assert server.bytes_sent <= len(CONTENT) - job.progress.bytes_done
+    assert min(request.range[0] for request in server.requests) >= MiB
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])

@@ -2,7 +2,7 @@
 
 A worker reads one range after another, each from the best mirror. More workers start while there
 are bytes left and slots to be had; a file waits for one slot of each mirror at a time, so that
-files take turns.
+files take turns. Over HTTP, a second worker starts only once `probe` has shown that it will help.
 
 When a request fails, the retry policy decides, as it would for any call:
 
@@ -12,22 +12,23 @@ When a request fails, the retry policy decides, as it would for any call:
 - If it refuses, the mirror is dropped. With the last mirror, the download fails.
 """
 
-import asyncio
 from time import monotonic
 
 from aioresilient._engine.ranges.mirror import Mirror, best_of, log_failover
-from aioresilient._engine.ranges.request import RangeRequest
+from aioresilient._engine.ranges.probe import RangeProbe
+from aioresilient._engine.ranges.retried import RangeOwner, RetriedRange
 from aioresilient._engine.ranges.state import DownloadState, SinkError
 from aioresilient._model.failures import SizeMismatchError
-from aioresilient._model.scheduler import Lease
-from aioresilient._requests.host import Slot, SlotOwner
-from aioresilient._requests.retrying import RequestLimits, RequestRetry
+from aioresilient._requests.retrying import RequestLimits
 from aioresilient._tasks.group import Group
 from aioresilient._tasks.notifier import Notifier
 from aioresilient.errors import AccessDeniedError, NotFoundError, TransferError, UnavailableError
 
+_WORTH_A_PROBE = 2 << 20
+_BELOW_MAX_RATE_FOR = 0.25
 
-class RangeDownloader(SlotOwner):
+
+class RangeDownloader(RangeOwner):
     def __init__(
         self,
         limits: RequestLimits,
@@ -42,6 +43,7 @@ class RangeDownloader(SlotOwner):
         self.mirrors = list(mirrors)
         self.give_up_after = give_up_after
         self.changed = Notifier()
+        self._began = monotonic()
         self._starting = False
         self._failure: Exception | None = None
 
@@ -60,11 +62,14 @@ class RangeDownloader(SlotOwner):
         limiter.on_tick.add(self.changed.notify)
         try:
             # Beside those that hold a slot, as many may be waiting to retry.
-            async with Group(limit=2 * limiter.ceiling + len(self.mirrors)) as workers:
+            async with Group(limit=2 * (limiter.ceiling + len(self.mirrors))) as workers:
                 while not self.file.complete and (self.mirrors or self.slots):
                     if not self._starting and self.next_mirror():
                         self._starting = True
                         await workers.start(self._work)
+                    for mirror in filter(self._needs_probe, list(self.mirrors)):
+                        mirror.probed = True
+                        await workers.start(self._probe, mirror)
                     await self.changed.wait()
                 workers.cancel()
         finally:
@@ -79,7 +84,22 @@ class RangeDownloader(SlotOwner):
                 self._drop(mirror, failure)
         self.changed.notify()
 
-    def next_mirror(self, asking: "RetriedRange | None" = None) -> Mirror | None:
+    def _needs_probe(self, mirror: Mirror) -> bool:
+        limiter, now = self.limits.limiter, monotonic()
+        if mirror.random_access or mirror.probed or limiter.ceiling == 1:
+            return False
+        if limiter.max_rate and now - max(self._began, limiter.throttled_at) < _BELOW_MAX_RATE_FOR:
+            return False  # More requests would bring nothing, and waste what is in flight.
+        if not (mirror.requests and mirror.ranged and self.file.divisible):
+            return False
+        scheduler, speed = self.file.scheduler, mirror.host.speed
+        return scheduler.free_bytes > _WORTH_A_PROBE or scheduler.can_steal(now, speed)
+
+    async def _probe(self, mirror: Mirror) -> None:
+        mirror.random_access = await RangeProbe(self.limits, mirror, self.file).has_random_access()
+        self.changed.notify()
+
+    def next_mirror(self, asking: RetriedRange | None = None) -> Mirror | None:
         """Where there is work for one more request."""
         file = self.file
         if any(mirror.requests or mirror.queued for mirror in self.mirrors):
@@ -98,7 +118,7 @@ class RangeDownloader(SlotOwner):
         mirror = self._best_mirror(None)
         return mirror is not None and mirror.ranged is not False
 
-    def _best_mirror(self, asking: "RetriedRange | None") -> Mirror | None:
+    def _best_mirror(self, asking: RetriedRange | None) -> Mirror | None:
         return best_of([mirror for mirror in self.mirrors if mirror.failed_range in (None, asking)])
 
     def _drop(self, mirror: Mirror, failure: Exception) -> None:
@@ -118,132 +138,3 @@ class RangeDownloader(SlotOwner):
             self._failure = failure  # The next call will resume, so running requests may finish.
         else:
             raise self._failure
-
-
-class RetriedRange(RequestRetry):
-    """The attempts at one range from one mirror. Each leases the lowest bytes that are missing."""
-
-    def __init__(self, downloader: RangeDownloader, mirror: Mirror) -> None:
-        super().__init__(
-            downloader.limits,
-            mirror.host,
-            downloader,
-            downloader.file.counters,
-            mirror.reader.name,
-            give_up_after=downloader.give_up_after,
-        )
-        self._downloader = downloader
-        self._file = downloader.file
-        self._mirror = mirror
-        self._lease: Lease | None = None
-        """Ours while no request holds it: before an attempt, and during a backoff."""
-        self._request: RangeRequest | None = None
-        self._gained = 0
-        self._ended_beside_others = 0
-
-    async def download(self) -> None:
-        try:
-            await self.run(self._attempt)
-        finally:
-            self._give_back()
-            if self._mirror.failed_range is self:
-                self._mirror.failed_range = None
-
-    async def _attempt(self, slot: Slot) -> None:
-        downloader, mirror, lease = self._downloader, self._mirror, self._lease
-        assert lease is not None
-        self._lease = None
-        self._request = request = RangeRequest(
-            self._limits.limiter,
-            self._file,
-            mirror,
-            slot,
-            lease,
-            on_progress=downloader.changed.notify,
-            has_ranges=downloader.has_ranges,
-        )
-        mirror.requests += 1
-        downloader.changed.notify()
-        try:
-            await request.run(self.read_timeout(mirror.exceeded_timeout))
-        finally:
-            mirror.requests -= 1
-            self._gained += request.gained
-            self._ended_beside_others += bool(mirror.requests)
-            downloader.changed.notify()
-        mirror.failed_range = None
-
-    @property
-    def own(self) -> int:
-        return self._gained
-
-    @property
-    def shared(self) -> int:
-        """A mirror that still serves other ranges is not down, even if their bytes are slow."""
-        return super().shared + self._ended_beside_others
-
-    async def ready(self) -> bool:
-        """Get a slot and a lease. Of ranges that failed together, only the first goes on."""
-        downloader, mirror = self._downloader, self._mirror
-        self._give_back()
-        while mirror in downloader.mirrors:
-            its_turn = downloader.next_mirror(asking=self) is mirror
-            if its_turn and await self._queue() and self._take_lease():
-                return True
-            self._release()
-            if its_turn:
-                await asyncio.sleep(0)  # A free slot is had without a wait, so this could spin.
-            if mirror.failed_range is not self:
-                break
-            if not its_turn:
-                await downloader.changed.wait(timeout=0.1)
-        return False
-
-    def _note_failure(self, error: Exception) -> None:
-        super()._note_failure(error)
-        mirror, file = self._mirror, self._file
-        mirror.failed_range = mirror.failed_range or self
-        if self._owner.slots > 1:  # The file does not depend on it: it earns no longer timeout.
-            mirror.exceeded_timeout = 0.0
-        if mirror.ranged and file.divisible and len(self._downloader.mirrors) == 1:
-            # So that no other worker repeats the request before the backoff is over.
-            assert self._request is not None
-            start, end = self._request.unread
-            self._lease = (
-                file.scheduler.take(end - start, at_or_after=start) if end > start else None
-            )
-
-    def _is_request_failure(self, error: Exception) -> bool:
-        return not isinstance(error, SinkError) and super()._is_request_failure(error)
-
-    async def _queue(self) -> bool:
-        """Wait for a slot. False if another mirror should be asked instead."""
-        host, limit = self._mirror.host, self._downloader.give_up_after
-        if limit is not None and host.paused_until > monotonic() + limit:
-            raise UnavailableError(f"{host.name} asks for a pause")
-        can_fail_over = len(self._downloader.mirrors) > 1 or bool(limit and not self._file.held)
-        self._mirror.queued += 1
-        try:
-            granted = await self._acquire(can_fail_over=can_fail_over)
-        finally:
-            self._mirror.queued -= 1
-        if not granted and limit is not None:
-            raise UnavailableError(f"{host.name} is failing for other files")
-        return granted
-
-    def _take_lease(self) -> bool:
-        """False also if the mirror has failed, or was dropped, during the wait for a slot."""
-        file, mirror = self._file, self._mirror
-        usable = mirror in self._downloader.mirrors and mirror.failed_range in (None, self)
-        if not usable or (file.streaming and mirror.ranged is False):
-            return False
-        usual = self._limits.limiter.range_length(mirror.host, file.scheduler.free_bytes)
-        self._lease = file.scheduler.take(file.lease_length(usual))
-        if self._lease is None and mirror.ranged and (speed := mirror.host.speed):
-            self._lease = file.scheduler.steal(monotonic(), speed)
-        return self._lease is not None
-
-    def _give_back(self) -> None:
-        if self._lease is not None:
-            self._file.scheduler.give_back(self._lease)
-            self._lease = None

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from time import monotonic
 
 from aioresilient._model.entry import Entry
+from aioresilient._model.failures import TransientError
 from aioresilient._model.paths import printable
 from aioresilient._model.ranges import RangeSet
 from aioresilient._progress.log import logger
@@ -31,6 +32,11 @@ class Mirror:
     """What its bytes are counted under. None for a local copy, whose bytes count as reused."""
     reply_timeout: float = 0.0
     """The least time to allow it for the start of a reply."""
+    random_access: bool = True
+    """A range costs it no more than its own bytes. Until that is known, it gets one request."""
+    probed: bool = False
+    rationed: bool = False
+    """It has refused a request as one too many, so it gets few and long ones."""
     ranged: bool | None = None
     """Whether it honours ranges. None until it has answered, and while its answers disagree."""
     misses: int = 0
@@ -49,16 +55,21 @@ class Mirror:
     ) -> "Mirror":
         source = sources.of(url)
         reader, name = source.reader(url, entry), sources.names.of(url, entry)
-        return cls(url, reader, limiter.host(reader.host), name, source.reply_timeout)
+        host = limiter.host(reader.host)
+        return cls(url, reader, host, name, source.reply_timeout, source.random_access)
 
     def unused(self) -> "Mirror":
         """The same URL and reader, for another download."""
-        return Mirror(self.url, self.reader, self.host, self.name, self.reply_timeout)
+        return Mirror(
+            self.url, self.reader, self.host, self.name, self.reply_timeout, self.random_access
+        )
 
     @property
     def takes_more(self) -> bool:
-        """Only a mirror that has honoured a range is asked for several at once."""
-        return not self.queued and (not self.requests or bool(self.ranged))
+        return not self.queued and (not self.requests or (bool(self.ranged) and self.random_access))
+
+    def note_failure(self, error: Exception) -> None:
+        self.rationed |= isinstance(error, TransientError) and error.pushback
 
     def note_success(self) -> None:
         self.failed_range = None

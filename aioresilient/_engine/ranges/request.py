@@ -3,49 +3,25 @@
 import asyncio
 from collections.abc import Callable
 from time import monotonic
-from typing import Any
 
+from aioresilient._engine.ranges.interruptible import Interruptible
 from aioresilient._engine.ranges.mirror import Mirror
 from aioresilient._engine.ranges.state import DownloadState
 from aioresilient._engine.sinks.window import Window
 from aioresilient._model.failures import SizeMismatchError, SourceChangedError, TransientError
 from aioresilient._model.overlap import OVERLAP
 from aioresilient._model.ranges import ByteRange
-from aioresilient._model.scheduler import Lease
+from aioresilient._model.scheduler import ENDLESS, LONGEST_REQUEST, Lease
 from aioresilient._requests.host import Slot
 from aioresilient._requests.limiter import ConnectionLimiter
 from aioresilient._requests.retrying import LONGEST_READ_TIMEOUT
 from aioresilient._sources.base import Reply
 
-_MISSES_ALLOWED = 2
-_EARLIEST = 1 << 20
+MISSES_ALLOWED = 2
+_LONGEST_SKIP = 16 << 20
+"""How many bytes to read again, rather than ask a server that rations requests for another."""
+EARLIEST = 1 << 20
 """How far before the bytes that were asked for a range may start, as a cache's blocks do."""
-
-
-class Interruptible:
-    """Lets the limiter end a request: quietly if it is preempted, and else as a timeout."""
-
-    def __init__(self, slot: Slot, mirror: Mirror) -> None:
-        self._slot = slot
-        self._mirror = mirror
-        self._timer = asyncio.timeout(None)
-
-    async def __aenter__(self) -> None:
-        self._slot.timer = await self._timer.__aenter__()
-
-    async def __aexit__(self, *failure: Any) -> bool:
-        slot, mirror = self._slot, self._mirror
-        slot.timer = None
-        try:
-            await self._timer.__aexit__(*failure)
-        except TimeoutError:
-            if slot.preempted:
-                return True
-            mirror.exceeded_timeout = max(mirror.exceeded_timeout, slot.read_timeout)
-            raise TransientError(
-                f"{mirror.reader.name} was silent for {slot.read_timeout:.2g} s"
-            ) from None
-        return False
 
 
 class RangeRequest:
@@ -61,7 +37,10 @@ class RangeRequest:
         *,
         on_progress: Callable[[], None],
         has_ranges: Callable[[], bool],
+        to_the_end: bool,
     ) -> None:
+        """`to_the_end` asks for all free bytes after the lease too, and reads on into them."""
+        self._to_the_end = to_the_end
         self._on_progress = on_progress
         self._has_ranges = has_ranges
         self._limiter = limiter
@@ -74,6 +53,10 @@ class RangeRequest:
         self._buffer = memoryview(b"")
         self._whole = False
         """The reply is the whole file, whatever was asked for."""
+        self._end = ENDLESS
+        """Of what was asked for."""
+        self._has_delivered = False
+        self.asked_for_range = False
         self.gained = 0
         """New bytes, which are progress to the retry."""
         self.unread: ByteRange = (0, 0)
@@ -97,6 +80,8 @@ class RangeRequest:
         slot, mirror, lease = self._slot, self._mirror, self._lease
         assert lease is not None
         span = self._span(lease)
+        if span is not None:
+            self.asked_for_range, self._end = True, span[1]
         slot.note_request(max(timeout, mirror.reply_timeout))
         reply = await mirror.reader.open(span)
         try:
@@ -109,15 +94,23 @@ class RangeRequest:
     def _span(self, lease: Lease) -> ByteRange | None:
         file = self._file
         from_zero = file.weak if lease.position else file.asks_for_whole
-        if from_zero or self._mirror.misses >= _MISSES_ALLOWED:
+        if from_zero or self._mirror.misses >= MISSES_ALLOWED:
             return None
-        return max(0, lease.position - (0 if file.identified else OVERLAP)), lease.end
+        end = lease.end
+        if self._to_the_end and file.known_version is None:
+            if (gap := file.scheduler.next_free(end)) and gap[0] == end:
+                end = gap[1]
+            is_all = not lease.position and (end == file.size or end == ENDLESS)
+            if is_all and self._limiter.ceiling == 1 and (file.size or 0) <= LONGEST_REQUEST:
+                return None
+            end = min(end, lease.position + LONGEST_REQUEST)
+        return max(0, lease.position - (0 if file.identified else OVERLAP)), end
 
     async def _accept(self, reply: Reply, span: ByteRange | None, lease: Lease) -> bool:
         """Say whether the reply is worth reading."""
         mirror, file = self._mirror, self._file
         ranged = span is not None and reply.ranged
-        if reply.offset > lease.position or (ranged and reply.offset < lease.position - _EARLIEST):
+        if reply.offset > lease.position or (ranged and reply.offset < lease.position - EARLIEST):
             mirror.misses += 1
             raise TransientError(f"{mirror.reader.name} sent another range than was asked for")
         first = file.sink is None
@@ -125,10 +118,10 @@ class RangeRequest:
             return False
         if file.weak:
             mirror.ranged = False
-        elif span is not None or mirror.misses >= _MISSES_ALLOWED:
+        elif span is not None or mirror.misses >= MISSES_ALLOWED:
             # One whole reply from a mirror that had ranges may be a cache's miss, so ask again.
             mirror.ranged = None if mirror.ranged and not ranged else ranged
-        if first and ranged and not file.identified and file.scheduler.free_bytes:
+        if first and ranged and not file.identified and file.scheduler.next_free(self._end):
             return False  # Only a single reply is surely of a single version, so ask for it all.
         self._whole = not ranged
         self._slot.replaceable = file.resumable and mirror.ranged is not False
@@ -142,7 +135,7 @@ class RangeRequest:
         file.streaming |= whole
         try:
             ended = await self._read_lease(reply)
-            while whole and not ended and not self._slot.preempted and self._lease_next():
+            while not ended and not self._slot.preempted and self._lease_next():
                 ended = await self._read_lease(reply)
             if ended:
                 self._note_end()
@@ -161,8 +154,17 @@ class RangeRequest:
             )
 
     def _lease_next(self) -> bool:
-        """A reply with the whole file goes on to the next bytes that are still wanted."""
-        next_lease = self._file.scheduler.take(32 << 20, at_or_after=self._position)
+        """Go on to the next bytes of the reply that no other request has taken."""
+        file, position = self._file, self._position
+        if self._whole:
+            length = 32 << 20
+        else:
+            gap, skip = file.scheduler.next_free(position), self._mirror.rationed * _LONGEST_SKIP
+            if gap is None or gap[0] >= self._end or gap[0] > position + skip:
+                return False
+            usual = self._limiter.range_length(self._mirror.host, file.scheduler.free_bytes)
+            length = file.lease_length(usual)
+        next_lease = file.scheduler.take(length, at_or_after=position)
         if next_lease is not None:
             self._give_back()
             self._lease = next_lease
@@ -229,8 +231,8 @@ class RangeRequest:
             raise
         self.gained += len(data)
         self._file.counters.credit(self._mirror.name, len(data))
-        if offset == lease.start:
-            mirror = self._mirror
+        if not self._has_delivered:
+            self._has_delivered, mirror = True, self._mirror
             if not self._whole:
                 mirror.misses, mirror.exceeded_timeout = 0, 0.0
             mirror.note_success()
@@ -246,7 +248,7 @@ class RangeRequest:
                     f"{self._mirror.reader.name} changed while it was being read"
                 )
             file.set_size(self._position)
-        elif whole or lease.position == lease.start:
+        elif whole or not self._has_delivered:
             self._mirror.misses += not whole
             raise TransientError(
                 f"{self._mirror.reader.name} ended early, at byte {self._position:,}"

@@ -6,8 +6,8 @@ takes over where a reply turns out to be anything but the whole file.
 
 from time import monotonic
 
+from aioresilient._engine.ranges.interruptible import Interruptible
 from aioresilient._engine.ranges.mirror import Mirror
-from aioresilient._engine.ranges.request import Interruptible
 from aioresilient._model.entry import Entry
 from aioresilient._progress.counters import Counters
 from aioresilient._requests.host import Slot, SlotOwner

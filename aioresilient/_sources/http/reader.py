@@ -11,7 +11,7 @@ from aioresilient._http.response import Body, Response, read_up_to, transient_er
 from aioresilient._http.status import SUCCESS, refusal
 from aioresilient._model.failures import TransientError
 from aioresilient._model.ranges import ByteRange
-from aioresilient._model.scheduler import ENDLESS
+from aioresilient._model.scheduler import LONGEST_REQUEST
 from aioresilient._model.urls import file_name, origin_of, redact
 from aioresilient._sources.base import Reply
 from aioresilient._sources.http import web_pages
@@ -184,7 +184,8 @@ class HttpReader:
             length = part[1] - part[0]
             if total is not None and part[1] <= total and (response.length or 0) <= length:
                 left = None if response.length == length else length
-                return HttpReply(response, response, part[0], total, True, left)
+                ignored = span is not None and span[0] > 0 and part == (0, total)
+                return HttpReply(response, response, part[0], total, not ignored, left)
             if span is not None or response.status == 206:
                 return None
         if span is None or self._is_whole(response.length, span):
@@ -194,7 +195,7 @@ class HttpReader:
     def _is_whole(self, length: int | None, span: ByteRange) -> bool:
         """Whether a plain 200 to a ranged request is surely the file, and not the slice."""
         start, stop = span
-        if span == (0, ENDLESS):
+        if span == (0, LONGEST_REQUEST):
             return True
         if self._size is not None and start == 0 and stop >= self._size:
             return length != stop or stop == self._size

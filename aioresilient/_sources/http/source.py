@@ -30,6 +30,8 @@ _WORTH_A_HEAD = 2 << 20
 
 
 class HttpSource(Source):
+    random_access = False
+
     content_disposition = False
     """Name a file as its server suggests."""
 
@@ -64,6 +66,7 @@ class HttpSource(Source):
     def reader(self, url: str, entry: Entry) -> Reader:
         from aioresilient._sources.http.reader import HttpReader
 
+        has_ranges = self._clients.parallel and (entry.size or 0) > _WORTH_A_HEAD
         return HttpReader(
             self._clients.http,
             url,
@@ -72,7 +75,7 @@ class HttpSource(Source):
             version=listed_version(entry, url),
             has_digest=entry.digest is not None,
             saved_as=entry.path,
-            locate="/resolve/" in url and (entry.size or 0) > _WORTH_A_HEAD,
+            locate=has_ranges and "/resolve/" in url,
         )
 
     async def get_api_page(self, url: str, retrier: Retrier, *, limit: int) -> "Page":
