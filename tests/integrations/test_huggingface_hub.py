@@ -198,6 +198,19 @@ def test_what_only_huggingface_hub_can_fetch_is_checked_too(hub, hub_cache):
     }
 
 
+def test_small_files_cost_no_more_requests_and_the_engine_mends_their_failures(hub):
+    hub.add("org/model", files := {name: name.encode() for name in ("a.json", "b.json", "c.json")})
+    hub.refuse(503, when=lambda r: r.method == "GET" and "b.json" in r.path, times=2)
+    hub.bend(corrupt, when=lambda r: r.method == "GET" and "c.json" in r.path, times=2)
+    code = """
+        hf_hub_download("org/model", "a.json")
+        assert "aioresilient._engine" not in sys.modules
+        print(snapshot_download("org/model"))
+    """
+    assert read_tree(run(code).stdout.strip()) == files
+    assert len(hub.file_requests("a.json")) == 1
+
+
 def test_a_file_that_cannot_fit_is_enospc_before_any_byte(hub, repo):
     hub.bend(headers={"X-Linked-Size": 1 << 60}, when="/resolve/")
 

@@ -3,6 +3,8 @@
 import functools
 import itertools
 import logging
+import os
+import threading
 
 from huggingface_hub import HfApi, constants
 
@@ -15,6 +17,12 @@ _THE_HUB = origin_of("https://huggingface.co")
 _ONE_PAGE = 1000
 
 _logger = logging.getLogger("aioresilient")
+_listing: dict[int, threading.Lock] = {}
+"""One thread lists a folder for all. A forked child may find its parent's lock held."""
+
+
+def as_git_hash(etag: str | None) -> Digest | None:
+    return Digest("git-sha1", etag) if etag and is_hash(etag, (40,)) else None
 
 
 def digest_of(lookup: Lookup, filename: str, etag: str | None) -> Digest | None:
@@ -24,10 +32,11 @@ def digest_of(lookup: Lookup, filename: str, etag: str | None) -> Digest | None:
         if is_hash(etag, (64,)):
             return Digest("sha256", etag)
         from_the_hub = origin_of(endpoint) == _THE_HUB or "/api/resolve-cache/" in lookup.url
-        if is_hash(etag, (40,)) and from_the_hub:
-            return Digest("git-sha1", etag)
+        if from_the_hub and (digest := as_git_hash(etag)):
+            return digest
     place = endpoint, lookup.repo_type, lookup.repo_id, lookup.commit, filename.rpartition("/")[0]
-    return _listed(*place, tuple(lookup.headers.items())).get(filename)
+    with _listing.setdefault(os.getpid(), threading.Lock()):
+        return _listed(*place, tuple(lookup.headers.items())).get(filename)
 
 
 @functools.lru_cache(maxsize=64)

@@ -9,7 +9,7 @@ from typing import Any
 
 from huggingface_hub import file_download, hf_hub_url
 
-import aioresilient._retry  # noqa: F401 - first, for the reason that `aioresilient._load` gives
+from aioresilient import is_transient  # First, for the reason that `aioresilient._load` gives.
 from aioresilient._api.call import INTERVAL
 from aioresilient._api.configure import checked_headers
 from aioresilient._api.functions import start
@@ -19,12 +19,13 @@ from aioresilient._model.manifest import Manifest
 from aioresilient._model.paths import STATE_FOLDER, printable
 from aioresilient._model.request import HeldFile, Request
 from aioresilient._model.resolved import Resolved
+from aioresilient._store.claim import SMALL
 from aioresilient._store.files import matches, remove, unique_id
 from aioresilient._store.layout import short_hash
 from aioresilient._store.volume import free_bytes
 from aioresilient.errors import DiskError, IntegrityError, ManifestError, TransferError
 from aioresilient.integrations.huggingface_hub._bar import Bar
-from aioresilient.integrations.huggingface_hub._digests import digest_of
+from aioresilient.integrations.huggingface_hub._digests import as_git_hash, digest_of
 from aioresilient.integrations.huggingface_hub._lookup import Lookup
 
 Arguments = Mapping[str, Any]
@@ -42,6 +43,8 @@ def download(lookup: Lookup, given: Arguments, own: Callable[..., None]) -> None
         return
     name = printable(given["filename"])
     file = _File(lookup, given)
+    if file.is_small() and _first_try(file, own):
+        return
     try:
         with contextlib.closing(Bar(name, given["expected_size"], given.get("tqdm_class"))) as bar:
             file.by_engine(bar)
@@ -53,7 +56,17 @@ def download(lookup: Lookup, given: Arguments, own: Callable[..., None]) -> None
             raise OSError(errno.ENOSPC, str(error)) from error
         _logger.warning("Leaving %s to huggingface_hub's own downloader: %s", name, error)
     if not file.by_huggingface_hub(own):
-        raise OSError(f"Consistency check failed: {name} does not match {file.digest}; try again")
+        raise OSError(f"Consistency check failed: {name} does not match its digest; try again")
+
+
+def _first_try(file: "_File", own: Callable[..., None]) -> bool:
+    """One request on huggingface_hub's open connection costs less than a call of the engine."""
+    try:
+        return file.by_huggingface_hub(own)
+    except Exception as error:
+        if not is_transient(error):
+            raise
+        return False
 
 
 class _File:
@@ -62,11 +75,20 @@ class _File:
         self._given = given
         self._destination: Path = given["destination_path"]
         self._size: int | None = given["expected_size"]
-        self.digest = digest_of(lookup, given["filename"], given["etag"])
+        self._git_hash = as_git_hash(given["etag"])
+
+    def digest(self) -> Digest | None:
+        return digest_of(self._lookup, self._given["filename"], self._given["etag"])
+
+    def is_small(self) -> bool:
+        """The Hub's redirect gives no size for a file in git, where only small ones are kept."""
+        if self._given["xet_file_data"] is not None:
+            return False
+        return self._git_hash is not None if self._size is None else self._size <= SMALL
 
     def by_engine(self, bar: Bar) -> None:
-        digest, size = self.digest, self._size
-        # The Hub's redirect for a small file has git's hash, but not the size that goes into it.
+        digest, size = self.digest(), self._size
+        # The engine hashes as bytes arrive, and git's hash starts with their count.
         if digest is not None and digest.needs_size and size is None:
             with self._unchecked() as path:
                 _transfer(self._request(path, None, None), bar)
@@ -96,9 +118,14 @@ class _File:
             remove(path)
 
     def _publish_if_right(self, path: Path) -> bool:
-        if right := self.digest is None or matches(str(path), self.digest):
+        if right := self._is_right(str(path)):
             file_download._chmod_and_move(path, self._destination)
         return right
+
+    def _is_right(self, path: str) -> bool:
+        if self._git_hash is not None and matches(path, self._git_hash):  # It spares a listing.
+            return True
+        return (digest := self.digest()) is None or matches(path, digest)
 
     def _request(self, path: Path, size: int | None, digest: Digest | None) -> Request:
         urls, headers = self._urls_and_headers()
