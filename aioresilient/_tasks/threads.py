@@ -235,7 +235,7 @@ async def wait_unless_stuck(future: asyncio.Future[Any]) -> None:
     """Wait for a blocking call. All that a caller has stuck get `STUCK_AFTER` between them."""
     caller, now = current_caller.get(), monotonic()
     deadline = min(caller.overdue.values(), default=now + STUCK_AFTER)
-    if caller is not NOBODY:
+    if caller is not NOBODY and future not in caller.overdue:  # Several may wait for one batch.
         caller.overdue[future] = now + STUCK_AFTER
         future.add_done_callback(caller.overdue.pop)
     await wait_through_cancels(future, max(deadline - now, min(_GRACE, STUCK_AFTER)))

@@ -153,6 +153,15 @@ async def test_a_callers_stuck_clean_ups_are_waited_for_once_between_them(monkey
     assert limits == pytest.approx([0.5, 0.1, 0.1])
 
 
+async def test_several_tasks_of_a_caller_may_wait_for_one_call(caplog):
+    async def wait_together():
+        future = asyncio.ensure_future(turns())
+        await asyncio.gather(*(threads.wait_unless_stuck(future) for _ in range(2)))
+
+    await run_on_engine(wait_together)
+    assert not caplog.messages
+
+
 async def test_the_error_of_a_cancelled_call_is_not_logged(run, caplog):
     gate = Gate(lambda: 1 / 0)
     task = await gate.occupied(run)
