@@ -139,8 +139,16 @@ def _file_path(request: Request, name: str) -> str:
     to = request.absolute(request.to)
     if request.side_by_side or os.fspath(request.to).endswith("/") or os.path.isdir(to):
         return os.path.join(to, name)
-    if status_of(to) is not None and not os.path.isfile(to):
+    if status_of(to) is not None and (not os.path.isfile(to) or _is_descriptor(to)):
         raise DiskError(f"{to} is not a regular file, and would be replaced; choose another name")
     if request.content_disposition:
         logger.warning("Content-Disposition is ignored: the destination %r names the file", to)
     return to
+
+
+def _is_descriptor(path: str) -> bool:
+    """Whether an existing path is like `/dev/stdout`, which passes for the file it is open on."""
+    folder = os.path.dirname(path)
+    if os.path.realpath(folder) == os.path.realpath("/dev/fd"):
+        return True
+    return os.path.islink(path) and _is_descriptor(os.path.join(folder, os.readlink(path)))

@@ -9,7 +9,7 @@ import pytest
 
 from aioresilient import Client, Manifest, start_prefetch, sync
 from aioresilient._cli.app import run_command
-from aioresilient.errors import ManifestError, NotFoundError
+from aioresilient.errors import DiskError, ManifestError, NotFoundError
 from tests.support.data import KiB, blob, read_tree, sha256
 from tests.support.models import held, write_tree
 from tests.support.waiting import wait_until
@@ -111,6 +111,14 @@ def test_no_copy_is_kept_of_the_same_bytes_or_with_a_destination(get, here, capl
     get(FILES, ".")
     assert read_tree(here) == {"README.md": FILES["README.md"]}
     assert not caplog.messages
+
+
+def test_a_link_like_that_of_standard_output_is_not_replaced(server, here):
+    with open(here / "redirected", "wb") as file:
+        (here / "stdout").symlink_to(f"/dev/fd/{file.fileno()}")
+        with pytest.raises(DiskError, match="not a regular file"):
+            sync.fetch(server.put("/a", b"new"), "stdout")
+    assert (here / "stdout").is_symlink()
 
 
 @pytest.mark.parametrize("to", ["new/", "new/deeper/", "new/file.bin", "empty/", "empty/new/"])
