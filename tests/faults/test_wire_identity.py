@@ -15,6 +15,7 @@ DATE = "Tue, 14 Nov 2023 22:13:20 GMT"
 WEAK = {
     "etag": {"ETag": 'W/"v"', "Last-Modified": DATE},
     "date": {"ETag": "", "Last-Modified": DATE, "Date": DATE},
+    "future": {"ETag": "", "Last-Modified": DATE, "Date": "Tue, 31 Oct 2023 23:00:00 GMT"},
 }
 
 
@@ -106,3 +107,11 @@ def test_a_stream_that_is_read_again_is_compared_from_its_first_byte(server, tmp
         when=lambda request: not next(numbers),
     )
     assert download(url, tmp_path) == edited(blob(MiB))
+
+
+@pytest.mark.parametrize("sent", ["Fri, 01 Dec 2023 00:00:00 GMT", "Mon, 01 Jan 2024 00:00:00 GMT"])
+def test_a_date_in_the_past_is_a_strong_validator(server, tmp_path, sent):
+    url = server.put(NAME, blob(3 * MiB), {"ETag": "", "Last-Modified": DATE, "Date": sent})
+    interrupt(server, url, tmp_path)
+    assert download(url, tmp_path) == blob(3 * MiB)
+    assert all(request.range[0] > 0 for request in server.requests)

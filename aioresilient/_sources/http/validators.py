@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from aioresilient._model.failures import SourceChangedError
 
 _ENCODING = re.compile(r"(?:--?(?:gzip|br|zstd|deflate)|;gzip)$")
+_MONTHS = "Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec"
+_DATE = re.compile(rf"\w+, (\d\d) ({_MONTHS}) (\d{{4}}) ([\d:]{{8}}) GMT")
 
 
 class VersionCheck:
@@ -35,7 +37,14 @@ def is_weak(headers: Mapping[str, str]) -> bool:
     """Whether other bytes could come under the same validator (RFC 9110, 8.8.1 and 8.8.2.2)."""
     if etag := headers.get("etag"):
         return etag.startswith(("W/", "w/"))
-    return "date" in headers and headers["date"] == headers.get("last-modified")
+    sent, modified = headers.get("date", ""), headers.get("last-modified", "")
+    return bool(sent) and (sent == modified or _moment(modified) > _moment(sent) > ())
+
+
+def _moment(date: str) -> tuple[str | int, ...]:
+    """A key that sorts HTTP dates, and is empty for other text. `email.utils` is slow to import."""
+    match = _DATE.fullmatch(date)
+    return (match[3], _MONTHS.index(match[2]), match[1], match[4]) if match else ()
 
 
 def _bare(etag: str) -> str:
