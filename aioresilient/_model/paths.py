@@ -14,7 +14,8 @@ _SHORT = 2 * MAX_PATH_DEPTH
 # Controls, line separators, marks that reorder text, and lone surrogates.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 # With one slash too, which is what `Path` leaves of two. A single letter is a Windows drive.
-_URL_START = re.compile(r"\s*((?:\w+::)*[A-Za-z][A-Za-z0-9+.-]+):/")
+# It also takes scp's `user@host:/path`.
+_URL_START = re.compile(r"\s*((?:\w+::|[\w.-]+@)*[A-Za-z][A-Za-z0-9+.-]+):/")
 
 
 def printable(text: str) -> str:

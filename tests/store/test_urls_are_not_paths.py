@@ -23,7 +23,7 @@ def nothing_is_written(hub, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("option", ["to", "cache_dir"])
-@pytest.mark.parametrize("url", [*URLS, Path("s3://b/m"), "simplecache::s3://b/m"])
+@pytest.mark.parametrize("url", [*URLS, Path("s3://b/m"), "simplecache::s3://b/m", "me@host:/m"])
 def test_the_library_refuses_it(option, url):
     with pytest.raises(ValueError, match=f"{option}=.* is a URL") as caught:
         sync.prefetch("org/model", **{option: url})
