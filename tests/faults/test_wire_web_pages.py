@@ -65,3 +65,19 @@ def test_a_file_that_is_only_labelled_as_a_page_arrives_in_one_request(server, t
 def test_a_digest_vouches_for_a_page_under_any_name(server, tmp_path):
     path = sync.fetch(server.put("a.bin", PAGE, HTML), tmp_path, sha256=sha256(PAGE))
     assert path.read_bytes() == PAGE
+
+
+POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:%b\nsize 9\n" % (b"0" * 64)
+PLAIN = {"Content-Type": "text/plain; charset=utf-8"}
+
+
+@pytest.mark.parametrize("name", ["a.safetensors", "a.llamafile", "a.ckpt.data-00000-of-00001"])
+@pytest.mark.parametrize(("content", "named"), [(PAGE, NAMED), (POINTER, "a Git LFS pointer")])
+def test_plain_text_does_not_pass_for_weights(server, tmp_path, name, content, named):
+    with pytest.raises(IntegrityError, match=named):
+        sync.fetch(server.put(name, content, PLAIN), tmp_path)
+
+
+@pytest.mark.parametrize(("name", "content"), [("a.txt", PAGE), ("a.pt", blob(MiB))], ids=len)
+def test_other_files_that_are_labelled_as_plain_text_arrive(server, tmp_path, name, content):
+    assert sync.fetch(server.put(name, content, PLAIN), tmp_path).read_bytes() == content

@@ -96,7 +96,7 @@ class HttpReader:
         self._url = url
         self._saved_as = saved_as
         self._is_the_file = False
-        """It is labelled as a web page, but has been seen not to be one."""
+        """It is labelled as text, but has been seen to be the file."""
 
     async def open(self, span: ByteRange | None) -> Reply:
         reply = await self._open_range_or_whole(span)
@@ -109,12 +109,12 @@ class HttpReader:
         return reply
 
     def _may_be_page_instead(self, reply: HttpReply) -> bool:
-        if self._is_the_file or not web_pages.is_labelled_page(reply.response.headers):
+        if self._is_the_file or not web_pages.is_labelled_text(reply.response.headers):
             return False
         # The digest has the last word, unless the size shows already that it cannot match.
         if self._has_digest and (None in (self._size, reply.size) or self._size == reply.size):
             return False
-        return web_pages.names_no_page(file_name(self._url), self._saved_as)
+        return web_pages.belies_names(reply.response.headers, file_name(self._url), self._saved_as)
 
     async def _refuse_page(self, reply: HttpReply, span: ByteRange | None) -> None:
         if span is None or not reply.ranged or (span[0] == 0 and span[1] >= web_pages.SAMPLE):
@@ -122,10 +122,10 @@ class HttpReader:
         else:
             with contextlib.closing(await self._open_range_or_whole(None)) as whole:
                 start = await whole.peek(web_pages.SAMPLE)
-        if web_pages.is_markup(start):
+        if stand_in := web_pages.stand_in(start):
             raise IntegrityError(
-                f"{self.name:.200} answered with a web page{web_pages.titled(start)} and not the "
-                "file; log in, or use the direct download link"
+                f"{self.name:.200} answered with {stand_in} and not the file; "
+                "log in, or use the direct download link"
             )
         self._is_the_file = True
 

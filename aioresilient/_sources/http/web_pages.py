@@ -1,4 +1,4 @@
-"""Telling a web page, such as a login form or a share link's preview, from the file asked for."""
+"""Telling a web page, such as a login form, or a Git LFS pointer from the file asked for."""
 
 import re
 from collections.abc import Mapping
@@ -11,10 +11,14 @@ SAMPLE = 16 << 10
 _PAGE_TYPES = ("text/html", "application/xhtml+xml")
 _PAGE_NAME = re.compile(r"\.[sx]?html?$", re.IGNORECASE)
 # A list, since the end of a page's name can be anything: Node.js, 1706.03762, example.com.
+_WEIGHTS = """
+    safetensors|sft|pt2?|pth|pte|th|torchscript|bin|ckpt|data-[0-9]+-of|gguf|ggml|llamafile|onnx
+    |onnx_data|ort|h5|hdf5?|keras|pb|tflite|msgpack|ot|nemo|mlmodel|pdparams|caffemodel|distcp
+"""
+_WEIGHTS_NAME = re.compile(rf"\.({_WEIGHTS})(-[0-9]+)?$", re.IGNORECASE | re.VERBOSE)
 _FILE_NAME = re.compile(
-    r"""\.(
-        safetensors|sft|pt2?|pth|pte|bin|ckpt|gguf|ggml|onnx|onnx_data|ort|h5|hdf5?|h5ad|keras|pb
-        |tflite|msgpack|ot|nemo|mlmodel|pdparams|engine|plan|model|spm|tiktoken|weights|distcp
+    rf"""\.(
+        {_WEIGHTS}|h5ad|engine|plan|model|mar|params|spm|tiktoken|weights
         |pkl|pickle|joblib|np[yz]|mat|nc|fits|nii|dcm|faiss|index|cubin|fatbin|ptx
         |parquet|arrow|feather|orc|avro|tfrecords?|mds|db|sqlite3?|duckdb|dat
         |jsonl?|ndjson|ipynb|[ct]sv|ya?ml|toml|txt|py|sh
@@ -27,21 +31,30 @@ _FILE_NAME = re.compile(
 _MARKUP = re.compile(
     rb"(?i)\A(?:\xef\xbb\xbf)?\s*<(?:!--|[!?]?[a-z][a-z0-9]*[\s/>])|<(?:html|title)[\s>]"
 )
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _TITLE = re.compile(rb"(?i)<title[^>]{0,200}>([^<]+)")
 
 
-def names_no_page(source_name: str, saved_name: str) -> bool:
-    """Whether the names say that a web page cannot be what is wanted."""
+def is_labelled_text(headers: Mapping[str, str]) -> bool:
+    return headers.get("content-type", "").lower().startswith((*_PAGE_TYPES, "text/plain"))
+
+
+def belies_names(headers: Mapping[str, str], source_name: str, saved_name: str) -> bool:
+    """Whether the names say that text with this label cannot be what is wanted."""
     if _PAGE_NAME.search(saved_name):
         return False
-    return any(map(_FILE_NAME.search, (source_name, saved_name)))
+    is_page = headers["content-type"].lower().startswith(_PAGE_TYPES)
+    return any(map((_FILE_NAME if is_page else _WEIGHTS_NAME).search, (source_name, saved_name)))
 
 
-def is_labelled_page(headers: Mapping[str, str]) -> bool:
-    return headers.get("content-type", "").lower().startswith(_PAGE_TYPES)
+def stand_in(start: bytes) -> str | None:
+    """What these first bytes belong to, if it is not a file of its own."""
+    if start.startswith(_LFS_POINTER):
+        return "a Git LFS pointer"
+    return f"a web page{titled(start)}" if _is_markup(start) else None
 
 
-def is_markup(start: bytes) -> bool:
+def _is_markup(start: bytes) -> bool:
     """The label alone proves nothing: many scripts put it on whatever they send."""
     return b"\0" not in start and start[:1] not in (b"{", b"[") and bool(_MARKUP.search(start))
 
