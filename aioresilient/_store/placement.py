@@ -137,7 +137,7 @@ def _file_path(request: Request, name: str) -> str:
     if request.to is None:
         return request.absolute(f"./{name}")
     to = request.absolute(request.to)
-    if request.side_by_side or os.fspath(request.to).endswith("/") or os.path.isdir(to):
+    if request.side_by_side or os.path.basename(request.to) in ("", ".", "..") or os.path.isdir(to):
         return os.path.join(to, name)
     if status_of(to) is not None and (not os.path.isfile(to) or _is_descriptor(to)):
         raise DiskError(f"{to} is not a regular file, and would be replaced; choose another name")

@@ -113,6 +113,11 @@ def test_no_copy_is_kept_of_the_same_bytes_or_with_a_destination(get, here, capl
     assert not caplog.messages
 
 
+@pytest.mark.parametrize("to", ["new/", "new/.", "new/deeper/.."])
+def test_a_path_that_can_only_be_a_folder_names_no_file(server, here, to):
+    assert sync.fetch(server.put("/a", b"a"), to) == here / "new/a"
+
+
 def test_a_link_like_that_of_standard_output_is_not_replaced(server, here):
     with open(here / "redirected", "wb") as file:
         (here / "stdout").symlink_to(f"/dev/fd/{file.fileno()}")

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -31,10 +32,14 @@ def test_the_library_refuses_it(option, url):
 
 
 @pytest.mark.parametrize(
-    "command",
-    ["get org/model --to", "get org/model --cache-dir", "verify org/model --to", "clean"],
+    ("command", "url"),
+    [
+        *product(
+            ["get org/model --to", "get org/model --cache-dir", "verify org/model --to"], URLS
+        ),
+        *product(["clean"], URLS[2:]),  # It does take a bucket.
+    ],
 )
-@pytest.mark.parametrize("url", URLS)
 def test_the_command_line_refuses_it(command, url, capfd):
     assert run_command([*command.split(), url]) == 2
     error = capfd.readouterr().err
