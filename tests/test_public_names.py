@@ -93,7 +93,7 @@ def test_these_submodules_are_public_and_load_as_attributes():
 @pytest.mark.parametrize(
     ("name", "members"),
     [
-        ("Client", "aclose close download fetch prefetch resolve start_prefetch upload"),
+        ("Client", "aclose check close download fetch prefetch resolve start_prefetch upload"),
         ("Job", "cancel done progress result"),
     ],
 )

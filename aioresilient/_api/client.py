@@ -13,7 +13,9 @@ from aioresilient._api.options import (
     PrefetchOptions,
     ResolveOptions,
     SourceList,
+    SourceOptions,
     UploadOptions,
+    check_request,
     fetch_request,
     prefetch_request,
     prefetch_result,
@@ -120,15 +122,29 @@ class Client:
         return path
 
     async def resolve(self, source: SourceLike, **options: Unpack[ResolveOptions]) -> Manifest:
-        """List the files that `prefetch` would fetch, pinned to the version that is there now."""
+        """List the files that `prefetch` would fetch, pinned to the version that is there now.
+
+        With `hash=True`, it reads the files that have no strong digest, and records their SHA-256.
+        """
         request = resolve_request(source, options)
         [resolved] = await self._runner.resolve(request, options.get("progress")).wait()
         return resolved.locked()
 
+    async def check(
+        self, manifest: Manifest, source: SourceLike | None = None, **options: Unpack[SourceOptions]
+    ) -> None:
+        """Raise an `IntegrityError` that says what changed, if the manifest's source has moved.
+
+        `source` is by default the one that it names. Choose the files as `resolve` was told to.
+        """
+        request = check_request(manifest, source, options)
+        changes = await self._runner.check(request, manifest, options.get("progress")).wait()
+        changes.raise_if_any()
+
     async def download(
         self, manifest: Manifest, to: StrPath | None = None, **options: Unpack[PrefetchOptions]
     ) -> Path:
-        """Fetch a manifest's files into `to`, or the current folder, without listing anything."""
+        """Fetch a manifest's files into `to`, the cache or the current folder, with no listing."""
         if not isinstance(manifest, Manifest):
             raise TypeError(
                 "download takes a Manifest, from resolve or Manifest.from_json; "

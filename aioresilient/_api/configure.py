@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from aioresilient._model import variables
 from aioresilient._model.paths import quoted
 from aioresilient._model.request import SOURCE_KINDS, SourceKind
 from aioresilient._model.settings import DEFAULT_CONNECTIONS, DEFAULT_POLICY, Settings
@@ -45,10 +46,17 @@ def make_settings(
         headers=_headers_by_origin(headers or {}),
         buckets=_options_by_bucket(buckets or {}),
         connections=connections or DEFAULT_CONNECTIONS,
-        max_rate=None if max_rate is None else parse_rate(max_rate),
+        max_rate=default_rate() if max_rate is None else parse_rate(max_rate),
         policy=retry or DEFAULT_POLICY,
         transport=transport,
     )
+
+
+def default_rate() -> float | None:
+    try:
+        return parse_rate(text) if (text := variables.max_rate()) else None
+    except ValueError:
+        raise ValueError("AIORESILIENT_MAX_RATE must be bytes a second, such as 50M.") from None
 
 
 def parse_rate(rate: float | str) -> float:

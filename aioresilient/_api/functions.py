@@ -1,12 +1,12 @@
 """The module's own functions, which share one default session."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import TypeVar, Unpack, overload
 
 from aioresilient._api.call import Call
-from aioresilient._api.configure import make_settings
+from aioresilient._api.configure import default_rate, make_settings
 from aioresilient._api.job import Job
 from aioresilient._api.options import (
     FetchOptions,
@@ -30,6 +30,12 @@ Rate = float | str | None
 _shared = EngineRunner(Settings())
 
 
+@cache
+def _shared_at(rate: float | None) -> EngineRunner:
+    """The environment's rate holds for all calls together."""
+    return _shared if rate is None else EngineRunner(Settings(max_rate=rate))
+
+
 def start(request: Request, progress: Listener = None, max_rate: Rate = None) -> Call[list[Path]]:
     return _start_at(max_rate, lambda runner: runner.download(request, progress))
 
@@ -44,7 +50,7 @@ def start_upload(
 def _start_at(max_rate: Rate, begin: Callable[[EngineRunner], Call[T]]) -> Call[T]:
     """A limit on the rate would slow other callers too, so it gets a session of its own."""
     if max_rate is None:
-        return begin(_shared)
+        return begin(_shared_at(default_rate()))
     session = EngineRunner(make_settings(max_rate=max_rate))
     call = begin(session)
     call.work.ended.add_done_callback(lambda _: session.close())
@@ -83,11 +89,14 @@ async def prefetch(
             them gives a list of paths, each source under its own name in `to`.
         to: The folder. Without it, a Hub source goes into the Hugging Face cache, and any other
             into the current folder.
+        to_cache: Put a lock file of the Hub into the Hugging Face cache, with its ref.
         revision: A branch, tag or commit on the Hub.
         include: Patterns, such as "*.json". Only files that match one are fetched.
         exclude: Patterns of files to leave out.
         weights: One format of weights, such as "safetensors", with the configs and tokenizer.
         mirrors: Other places that hold the same files: folders, buckets, URLs, Hub endpoints.
+        prefer_mirrors: Ask the source only for what no mirror can give.
+        headers: Sent to the origin of each source, and to no mirror or redirect elsewhere.
         checksums: The path or URL of a checksum list, which names the files under `source`.
         token: For the Hub. None looks where huggingface_hub does, and False sends none.
         cache_dir: The Hugging Face cache, instead of the usual one.
@@ -95,6 +104,7 @@ async def prefetch(
         fresh: Drop what earlier calls left unfinished.
         delete: Remove the files that another version of the source left in the folder.
         max_bytes: Refuse files that total more than this many bytes, or text such as "20G".
+        keep_going: Fetch all that can be fetched, and only then raise for what has failed.
         max_rate: Bytes a second, or text such as "50M".
         progress: True for a progress bar, or a function to call with each `Progress`.
         timeout: Seconds for the whole call. Without it, only a lack of progress ends it.
@@ -151,8 +161,7 @@ async def fetch(
         sha256: The digest that the file must have.
         headers: Sent to the origin of `url`, and to no mirror or redirect elsewhere.
 
-    `mirrors`, `token`, `content_disposition`, `fresh`, `max_rate`, `progress` and `timeout` are as
-    in `prefetch`.
+    The other options are as in `prefetch`.
     """
     [path] = await start(fetch_request(url, to, options), options.get("progress"), max_rate).wait()
     return path

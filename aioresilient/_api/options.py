@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from aioresilient._api.configure import checked_headers, checked_token, parse_size
+from aioresilient._api.defaults import with_defaults
+from aioresilient._model.changes import source_of
 from aioresilient._model.manifest import Manifest
 from aioresilient._model.paths import url_refusal
 from aioresilient._model.request import Request, SourceLike, StrPath
@@ -21,13 +23,14 @@ Listener = Callable[[Progress], object] | bool | None
 
 class _Common(TypedDict, total=False):
     mirrors: StrPath | Iterable[StrPath] | None
+    headers: Mapping[str, str] | None
     token: str | bool | None
     content_disposition: bool
     progress: Listener
     timeout: float | timedelta | None
 
 
-class ResolveOptions(_Common, total=False):
+class SourceOptions(_Common, total=False):
     revision: str | None
     include: str | Iterable[str] | None
     exclude: str | Iterable[str] | None
@@ -36,13 +39,20 @@ class ResolveOptions(_Common, total=False):
     cache_dir: StrPath | None
 
 
-class PrefetchOptions(ResolveOptions, total=False):
+class ResolveOptions(SourceOptions, total=False):
+    hash: bool
+
+
+class PrefetchOptions(SourceOptions, total=False):
+    to_cache: bool
+    prefer_mirrors: bool | None
+    keep_going: bool
     max_bytes: int | str | None
     fresh: bool
     delete: bool
 
 
-class UploadOptions(ResolveOptions, total=False):
+class UploadOptions(SourceOptions, total=False):
     sha256: str | None
     fresh: bool
     delete: bool
@@ -51,7 +61,7 @@ class UploadOptions(ResolveOptions, total=False):
 class FetchOptions(_Common, total=False):
     max_bytes: int | str | None
     sha256: str | None
-    headers: Mapping[str, str] | None
+    prefer_mirrors: bool | None
     fresh: bool
 
 
@@ -68,7 +78,7 @@ ELSEWHERE = {
     "sha256": "use fetch() for one file with a known digest",
 } | {
     name: f"use Client({name}=...)"
-    for name in ("endpoint", "headers", "buckets", "connections", "max_rate", "retry", "transport")
+    for name in ("endpoint", "buckets", "connections", "max_rate", "retry", "transport")
 }
 
 
@@ -77,8 +87,10 @@ def prefetch_request(
 ) -> Request:
     check_names(options, PrefetchOptions)
     if isinstance(source, list | tuple):
-        return _request(source, to, options, side_by_side=True)
-    return _request([source], to, options)
+        request = _request(source, to, options, side_by_side=True)
+    else:
+        request = _request([source], to, options)
+    return with_defaults(request, prefer_mirrors=options.get("prefer_mirrors"))
 
 
 def prefetch_result(request: Request, paths: list[Path]) -> Path | list[Path]:
@@ -87,7 +99,8 @@ def prefetch_result(request: Request, paths: list[Path]) -> Path | list[Path]:
 
 def fetch_request(url: StrPath, to: StrPath | None, options: FetchOptions) -> Request:
     check_names(options, FetchOptions)
-    return _request([url], to, options, one_file=True)
+    request = _request([url], to, options, one_file=True)
+    return with_defaults(request, prefer_mirrors=options.get("prefer_mirrors"))
 
 
 def resolve_request(source: SourceLike, options: ResolveOptions) -> Request:
@@ -99,6 +112,15 @@ def upload_request(source: SourceLike, to: str, options: UploadOptions) -> Reque
     check_names(options, UploadOptions)
     if not isinstance(to, str):
         raise TypeError(f'to must be text such as "s3://bucket/prefix/", not {_kind(to)}.')
+    return _request([source], None, options)
+
+
+def check_request(lock: Manifest, source: SourceLike | None, options: SourceOptions) -> Request:
+    check_names(options, SourceOptions)
+    if not isinstance(lock, Manifest):
+        raise TypeError("check takes a Manifest, from resolve or Manifest.from_json.")
+    if source is None:
+        source = source_of(lock, _text("revision", options.get("revision")))
     return _request([source], None, options)
 
 
@@ -116,6 +138,7 @@ def _request(
         sources=tuple(map(_source, sources)),
         to=_local_path("to", to),
         side_by_side=side_by_side,
+        to_cache=bool(options.get("to_cache")),
         one_file=one_file,
         revision=_text("revision", options.get("revision")),
         include=_items("include", options.get("include"), _text),
@@ -130,6 +153,8 @@ def _request(
         cache_dir=_local_path("cache_dir", options.get("cache_dir")),
         fresh=bool(options.get("fresh")),
         delete=bool(options.get("delete")),
+        keep_going=bool(options.get("keep_going")),
+        hash=bool(options.get("hash")),
         max_bytes=None if max_bytes is None else parse_size(max_bytes),
         timeout=None if timeout == math.inf else timeout,
     )

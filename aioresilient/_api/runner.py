@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from aioresilient._api.call import Call, Reporter
 from aioresilient._api.ignored import warn_of_ignored_options
 from aioresilient._api.options import Listener
+from aioresilient._model.manifest import Manifest
 from aioresilient._model.request import SOURCE_KINDS, Request, SourceKind
 from aioresilient._model.settings import Settings
 from aioresilient._progress.process import all_transfers
@@ -20,7 +21,7 @@ from aioresilient._tasks.loop import LoopTask
 from aioresilient._workers.supervisor import Supervisor
 
 if TYPE_CHECKING:
-    from aioresilient._model.manifest import Manifest
+    from aioresilient._model.changes import Changes
     from aioresilient._model.resolved import Resolved
 
 T = TypeVar("T")
@@ -62,8 +63,16 @@ class EngineRunner:
     def resolve(self, request: Request, progress: Listener = None) -> "Call[list[Resolved]]":
         return self._start(_resolve, request, progress, "lock")
 
-    def upload(self, request: Request, url: str, progress: Listener = None) -> "Call[Manifest]":
+    def upload(self, request: Request, url: str, progress: Listener = None) -> Call[Manifest]:
         return self._start(partial(_upload, url=url), request, progress, "put")
+
+    def check(self, request: Request, lock: Manifest, progress: Listener) -> "Call[Changes]":
+        async def check(
+            supervisor: Supervisor, request: Request, tracker: ProgressTracker
+        ) -> "Changes":
+            return await supervisor.engine.check(request, tracker, lock)
+
+        return self._start(check, request, progress, "lock")
 
     def _start(
         self,

@@ -5,7 +5,7 @@ from functools import partial
 import click
 
 from aioresilient._cli.invocation import Invocation
-from aioresilient._cli.running import run
+from aioresilient._cli.running import run, totals_of
 from aioresilient._cluster.progress import ClusterTracker
 from aioresilient._cluster.result import raise_for_failures
 from aioresilient._cluster.transfer import transfer_to_cluster
@@ -21,6 +21,7 @@ def download_everywhere(invocation: Invocation, address: str, labels: tuple[str,
         raise click.UsageError("--ray-label takes NAME=VALUE, such as ray.io/accelerator-type=H100")
     wanted = dict(label.partition("=")[::2] for label in labels)
     output, tracker = invocation.output, ClusterTracker()
+    output.totals = totals = totals_of(tracker)
     start = partial(transfer_to_cluster, partial(connect, address, wanted), invocation.request)
     try:
         result = run(lambda _: start(invocation.engine.settings, tracker), output, tracker=tracker)
@@ -37,9 +38,12 @@ def download_everywhere(invocation: Invocation, address: str, labels: tuple[str,
     raise_for_failures(result)
     for path in dict.fromkeys(node.path for node in result.nodes.values() if node.path):
         output.path(path / (invocation.file or ""))
+    output.totals = None  # They are part of this summary.
     output.summary(
         f"{count(len(result.nodes), 'node')} read {size(result.origin_bytes)} from the source "
         f"and {size(result.peer_bytes)} from each other.",
+        status=0,
+        **totals(),
         nodes=len(result.nodes),
         origin_bytes=result.origin_bytes,
         peer_bytes=result.peer_bytes,

@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from aioresilient._cli.help import GroupedCommand
 from aioresilient._cli.options import (
     Options,
     byte_size,
     destination_options,
     limit_options,
+    prefer_mirrors_option,
     source_options,
 )
 from aioresilient._cli.output import Output, output_options
@@ -26,13 +28,30 @@ Examples:
   aioresilient get https://example.com/big.tar --sha256 HEX
   aioresilient get s3://bucket/model --mirror /mnt/nfs/model --to ./model
   aioresilient get --manifest model.lock.json --to ./model
+  aioresilient get --manifest model.lock.json --mirror s3://b/m --to-cache
+  aioresilient get --input-file urls.txt --keep-going --to ./data
 """
 
 
-@click.command(epilog=_EXAMPLES, short_help="Download repositories, URLs, buckets or folders.")
+@click.command(
+    cls=GroupedCommand,
+    epilog=_EXAMPLES,
+    short_help="Download repositories, URLs, buckets or folders.",
+)
 @destination_options
 @source_options
+@click.option(
+    "--input-file",
+    "-i",
+    type=click.Path(readable=False),
+    metavar="FILE",
+    help="Take the sources from a file, one a line.",
+)
+@prefer_mirrors_option
 @limit_options
+@click.option(
+    "--keep-going", is_flag=True, help="Fetch all that can be, and then name what failed."
+)
 @click.option(
     "--max-bytes", metavar="SIZE", callback=byte_size, help="Refuse more than this in all, as 20G."
 )
@@ -56,10 +75,10 @@ def get(
     A SOURCE is org/name on the Hugging Face Hub (file names may follow it), a URL (hf, https, s3,
     gs or az), or a path that starts with ./ or /.
     """
-    from aioresilient._cli.invocation import prepare
+    from aioresilient._cli.invocation import prepare_download
 
     options = Options(**parsed)
-    invocation = prepare(options, output)
+    invocation = prepare_download(options, output)
     if ray is None:
         (_list if dry_run else _download)(invocation, output)
     else:

@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar
 import click
 
 from aioresilient._api.configure import make_settings
+from aioresilient._api.defaults import with_defaults
 from aioresilient._cli.documents import STANDARD_INPUT, read_document, read_manifests
 from aioresilient._cli.given import ARGUMENTS, option_warnings
 from aioresilient._cli.options import Options
@@ -75,6 +76,16 @@ def prepare(options: Options, output: Output) -> Invocation:
     return invocation
 
 
+def prepare_download(options: Options, output: Output) -> Invocation:
+    """`prepare`, with the defaults that hold for a download."""
+    invocation = prepare(options, output)
+    try:
+        request = with_defaults(invocation.request, prefer_mirrors=options.prefer_mirrors or None)
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
+    return replace(invocation, request=request)
+
+
 def _for_first_argument(options: Options, output: Output) -> Invocation:
     try:
         settings = make_settings(
@@ -82,12 +93,17 @@ def _for_first_argument(options: Options, output: Output) -> Invocation:
         )
     except ValueError as error:
         raise click.UsageError(str(error)) from None
-    sources = _sources(options, options.words[:1])
+    listed = options.input_file is not None
+    sources = _listed_sources(options) if listed else _sources(options, options.words[:1])
     request = Request(
         sources=sources,
-        side_by_side=len(sources) > 1,
+        side_by_side=len(sources) > 1 or (listed and isinstance(sources[0], str)),
         to=options.to,
+        to_cache=options.to_cache,
         delete=options.delete,
+        keep_going=options.keep_going,
+        hash=options.hash,
+        headers=options.headers,
         revision=options.revision,
         include=options.include,
         exclude=options.exclude,
@@ -139,6 +155,17 @@ def _sources(options: Options, words: tuple[str, ...]) -> tuple[SourceLike, ...]
     if not words:
         raise click.UsageError("no source is given; name a repository (org/name), URL or folder")
     return tuple(_with_repo_type(word, options) for word in words)
+
+
+def _listed_sources(options: Options) -> tuple[SourceLike, ...]:
+    from aioresilient._cli.input_file import parse_input_file
+
+    if options.words or options.manifests:
+        raise click.UsageError(
+            "--input-file takes the place of SOURCE and --manifest; give only one"
+        )
+    listed = parse_input_file(read_document("--input-file", options.input_file or ""))
+    return _sources(options, listed) if isinstance(listed, tuple) else (listed,)
 
 
 def _with_repo_type(word: str, options: Options) -> str:

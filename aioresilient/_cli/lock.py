@@ -1,43 +1,83 @@
 """`aioresilient lock`."""
 
 import sys
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from aioresilient._cli.help import GroupedCommand
 from aioresilient._cli.options import Options, source_options
 from aioresilient._cli.output import Output, output_options
 from aioresilient.errors import DiskError
+
+if TYPE_CHECKING:
+    from aioresilient._cli.invocation import Invocation
 
 _EXAMPLES = """\b
 Examples:
   aioresilient lock org/model --weights safetensors > model.lock.json
   aioresilient get --manifest model.lock.json --to ./model
+  aioresilient lock s3://bucket/model --hash > own.lock.json
+  aioresilient lock --check model.lock.json
 """
 
 
-@click.command(epilog=_EXAMPLES, short_help="Print a manifest that pins a source's files.")
+@click.command(
+    cls=GroupedCommand, epilog=_EXAMPLES, short_help="Print a manifest that pins a source's files."
+)
 @source_options
+@click.option("--hash", is_flag=True, help="Read the files, and record their SHA-256.")
+@click.option(
+    "--check",
+    type=click.Path(readable=False),
+    metavar="FILE",
+    help="Fail if SOURCE has moved since this lock was made.",
+)
 @partial(output_options, events=False)
-def lock(output: Output, /, **parsed: Any) -> None:
+def lock(output: Output, /, *, check: str | None, **parsed: Any) -> None:
     """Print the manifest of one SOURCE: each file's size, digest and pinned URL, as JSON.
 
     'get --manifest' then fetches the same bytes, even after the branch has moved. The manifest
-    holds no token and no signed URL.
+    holds no token and no signed URL. With --check, SOURCE is by default the one that FILE names.
     """
-    from aioresilient._cli.invocation import prepare
     from aioresilient._progress.summary import count
 
+    if check is not None:
+        _check(check, Options(**parsed), output)
+        return
     if sys.stdout is None:
         raise DiskError("standard output is closed; redirect it to the file for the manifest")
-    invocation = prepare(Options(**parsed), output)
-    if len(invocation.request.sources) > 1:
-        raise click.UsageError("a manifest holds one source; run 'lock' once for each")
+    invocation = _prepare(Options(**parsed), output)
     [resolved] = invocation.run(invocation.engine.resolve)
     output.write(resolved.locked().to_json().encode())
     if unpinned := sum(entry.digest is None for entry in resolved.manifest.files):
         output.warn(
-            f"no digest is known for {count(unpinned, 'file')}; "
-            "to pin the bytes, give --checksums or --sha256"
+            f"no digest is known for {count(unpinned, 'file')}; to pin the bytes, add --hash"
         )
+
+
+def _prepare(options: Options, output: Output) -> "Invocation":
+    from aioresilient._cli.invocation import prepare
+
+    invocation = prepare(options, output)
+    if len(invocation.request.sources) > 1:
+        raise click.UsageError("a manifest holds one source; run 'lock' once for each")
+    return invocation
+
+
+def _check(path: str, options: Options, output: Output) -> None:
+    from aioresilient._cli.documents import read_document
+    from aioresilient._model.changes import source_of
+    from aioresilient._model.manifest import Manifest
+
+    lock = Manifest.from_json(read_document("--check", path))
+    if not (options.words or options.manifests):
+        options = replace(options, words=(source_of(lock, options.revision),))
+    invocation = _prepare(options, output)
+    changes = invocation.run(partial(invocation.engine.check, lock=lock))
+    for name, change in sorted(changes.files.items()):
+        output.result(f"{change:<7}  {name}", "file")
+    changes.raise_if_any()
+    output.summary(f"{changes.name} is as it was locked.")

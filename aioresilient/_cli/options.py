@@ -30,7 +30,13 @@ class Options:
     token: str | None
     cache_dir: str | None
     timeout: float | None
+    headers: dict[str, str]
+    input_file: str | None = None
     to: str | None = None
+    to_cache: bool = False
+    prefer_mirrors: bool = False
+    keep_going: bool = False
+    hash: bool = False
     connections: int | None = None
     max_rate: float | None = None
     delete: bool = False
@@ -61,6 +67,23 @@ def byte_size(_context: click.Context, _option: click.Parameter, text: str | Non
         return parse_size(text)
     except ValueError:
         raise click.BadParameter(f"{text!r} is not a size; give bytes, such as 20G") from None
+
+
+def _headers(_context: click.Context, _option: click.Parameter, lines: tuple[str, ...]) -> object:
+    """No message repeats a line, which may hold a secret."""
+    if not lines:
+        return {}
+    from aioresilient._api.configure import checked_headers
+
+    fields = [line.partition(":") for line in lines]
+    if not all(colon for _, colon, _ in fields):
+        raise click.BadParameter("it has no colon; write 'Name: value'")
+    if len({name.strip().lower() for name, _, _ in fields}) < len(fields):
+        raise click.BadParameter("one name is given twice; join its values with a comma")
+    try:
+        return checked_headers({name.strip(): value for name, _, value in fields})
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 def _not_empty(_context: click.Context, _option: click.Parameter, text: str | None) -> object:
@@ -165,6 +188,15 @@ def source_options(command: F) -> F:
             shell_complete=_complete_paths,
             help="Another URL or folder with the same files. Repeatable.",
         ),
+        click.option(
+            "--header",
+            "-H",
+            "headers",
+            multiple=True,
+            metavar="'N: V'",
+            callback=_headers,
+            help="For the source's host alone. Repeatable.",
+        ),
         click.option("--token", metavar="TOKEN", help="For the Hub, instead of HF_TOKEN."),
         cache_dir_option,
         click.option(
@@ -189,7 +221,16 @@ def destination_options(command: F) -> F:
     delete = click.option(
         "--delete", is_flag=True, help="Remove files that another version of SOURCE left."
     )
-    return to(delete(command))
+    to_cache = click.option(
+        "--to-cache", is_flag=True, help="Put a lock file into the Hugging Face cache."
+    )
+    return to(to_cache(delete(command)))
+
+
+def prefer_mirrors_option(command: F) -> F:
+    return click.option(
+        "--prefer-mirrors", is_flag=True, help="Ask SOURCE only for what no mirror can give."
+    )(command)
 
 
 def limit_options(command: F) -> F:

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from aioresilient._cli.help import GroupedCommand
 from aioresilient._cli.options import Options, limit_options, source_options
 from aioresilient._cli.output import Output, output_options
 
@@ -18,6 +19,7 @@ Examples:
 
 
 @click.command(
+    cls=GroupedCommand,
     epilog=_EXAMPLES,
     short_help="Upload a folder, file, repository or URL to a bucket.",
 )

@@ -67,7 +67,11 @@ def totals_of(tracker: ProgressTracker) -> Callable[[], dict[str, object]]:
     def totals() -> dict[str, object]:
         progress = tracker.snapshot()
         seconds = round(time.monotonic() - started, 3)
-        return {name: getattr(progress, name) for name in _TOTALS} | {"seconds": seconds}
+        failed = list(map(dataclasses.asdict, tracker.failed))
+        return {name: getattr(progress, name) for name in _TOTALS} | {
+            "seconds": seconds,
+            "failed": failed,
+        }
 
     return totals
 

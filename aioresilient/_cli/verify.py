@@ -5,7 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from aioresilient._cli.options import Options, destination_options, limit_options, source_options
+from aioresilient._cli.help import GroupedCommand
+from aioresilient._cli.options import (
+    Options,
+    destination_options,
+    limit_options,
+    prefer_mirrors_option,
+    source_options,
+)
 from aioresilient._cli.output import Output, output_options
 from aioresilient.errors import IntegrityError
 
@@ -21,9 +28,14 @@ Examples:
 """
 
 
-@click.command(epilog=_EXAMPLES, short_help="Check downloaded files, and refetch the bad ones.")
+@click.command(
+    cls=GroupedCommand,
+    epilog=_EXAMPLES,
+    short_help="Check downloaded files, and refetch the bad ones.",
+)
 @destination_options
 @source_options
+@prefer_mirrors_option
 @limit_options
 @click.option("--repair", is_flag=True, help="Fetch the bad files again.")
 @output_options
@@ -33,7 +45,7 @@ def verify(output: Output, /, *, repair: bool, **parsed: Any) -> None:
     Give the options that 'get' was given, so that the same files are meant.
     """
     from aioresilient._cli.inventory import FileTotals, show_files
-    from aioresilient._cli.invocation import prepare
+    from aioresilient._cli.invocation import prepare_download
     from aioresilient._progress.summary import count
 
     options = Options(**parsed)
@@ -41,7 +53,7 @@ def verify(output: Output, /, *, repair: bool, **parsed: Any) -> None:
         raise click.UsageError(
             "SOURCE is where the files came from; write 'verify org/name --to FOLDER'"
         )
-    invocation = prepare(options, output).with_request(distrust=True)
+    invocation = prepare_download(options, output).with_request(distrust=True)
     inventories = [
         replace(
             inventory, missing=tuple(entry for entry in inventory.missing if not entry.optional)

@@ -150,7 +150,9 @@ class Node:
             report.peer_bytes = self._neighbours.received
             origin = self._origin.counters
             retries, waiting = progress.retries + origin.retries, progress.waiting or origin.waiting
-            progress = replace(progress, retries=retries, waiting=waiting)
+            progress = replace(
+                progress, retries=retries, waiting=waiting, bytes_by_source=dict(origin.fetched)
+            )
         report.progress = replace(progress, active=())
         return report
 

@@ -31,6 +31,8 @@ class ClusterTracker(ProgressTracker):
         whole.moved += report.origin_bytes - before.origin_bytes
         whole.moved += report.peer_bytes - before.peer_bytes
         whole.retries += progress.retries - before.progress.retries
+        for name, count in progress.bytes_by_source.items():
+            whole.credit(name, count - before.progress.bytes_by_source.get(name, 0))
         if progress.waiting:
             whole.wait(f"node {node:.8} is {progress.waiting}", 1.0)
         if node in self._writers:

@@ -21,13 +21,15 @@ from aioresilient._cluster.whole_files import find_whole_files, is_identified
 from aioresilient._engine.engine import Engine
 from aioresilient._engine.operation import Operation
 from aioresilient._model.entry import Entry
+from aioresilient._model.events import SourcesResolved
 from aioresilient._model.manifest import Manifest
 from aioresilient._model.request import Request
 from aioresilient._model.resolved import Resolved
 from aioresilient._model.settings import Settings
 from aioresilient._progress.log import logger
+from aioresilient._progress.mirrors import warn_of_idle_mirrors
 from aioresilient._progress.summary import count
-from aioresilient.errors import DiskError, NotFoundError, TransferError
+from aioresilient.errors import DiskError, ManifestError, NotFoundError, TransferError
 
 STALL_TIMEOUT = 60.0
 _ATTEMPTS = 3
@@ -41,11 +43,14 @@ async def transfer_to_cluster(
     tracker: ClusterTracker,
     stall_timeout: float = STALL_TIMEOUT,
 ) -> ClusterResult:
+    if request.keep_going:
+        raise ManifestError("on a cluster, a node has all files or fails; drop keep_going")
     engine = Engine(settings)
     async with contextlib.aclosing(engine), engine.operation(request, tracker) as operation:
         runtime, sources = await connect(), operation.sources
         [resolved] = await operation.resolve(probing=False)
-        if resolved.pin and resolved.pin.unlisted and request.to is None:
+        tracker.emit(SourcesResolved((resolved,)))
+        if resolved.pin and resolved.pin.unlisted and not (request.to or resolved.pin.from_lock):
             raise NotFoundError(
                 f"{resolved.pin.source.repo} was cached without its listing, which other "
                 "nodes' caches need; run again when the Hub can be reached"
@@ -64,7 +69,8 @@ async def transfer_to_cluster(
             stall_timeout=stall_timeout,
             open_files=_OPEN_FILES,
         )
-        return await ClusterTransfer(runtime, spec, resolved, tracker).run(operation)
+        with warn_of_idle_mirrors(request, tracker, resolved.manifest.files):
+            return await ClusterTransfer(runtime, spec, resolved, tracker).run(operation)
 
 
 class ClusterTransfer:

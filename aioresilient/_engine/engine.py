@@ -29,6 +29,7 @@ from aioresilient._store.scan import Inventory
 if TYPE_CHECKING:
     from aioresilient._engine.sinks.bucket.clean import Cleaned
     from aioresilient._engine.upload import BucketOperation
+    from aioresilient._model.changes import Changes
 
 
 class Engine:
@@ -58,7 +59,27 @@ class Engine:
 
     async def resolve(self, request: Request, tracker: ProgressTracker) -> list[Resolved]:
         async with self.operation(request, tracker) as operation:
-            return await operation.resolve()
+            resolved = await operation.resolve()
+            if not request.hash:
+                return resolved
+            from aioresilient._engine.locks import with_sha256
+
+            return [await with_sha256(operation, source) for source in resolved]
+
+    async def check(self, request: Request, tracker: ProgressTracker, lock: Manifest) -> "Changes":
+        from aioresilient._engine.locks import compare
+
+        async def list_files(source: str) -> Manifest:
+            whole = Request(
+                sources=(source,),
+                token=request.token,
+                mirrors=request.mirrors,
+                cache_dir=request.cache_dir,
+            )
+            return (await self.resolve(whole, tracker))[0].manifest
+
+        async with self.operation(replace(request, must_list=True), tracker) as operation:
+            return await compare(operation, lock, list_files)
 
     async def inventory(self, request: Request, tracker: ProgressTracker) -> list[Inventory]:
         async with self.operation(request, tracker) as operation:

@@ -82,8 +82,9 @@ class Failover:
         entry = self._entry
         if self._untried is None and entry.digest is not None:
             mirrors = [self._mirror(url) for url in self._sources.required_urls(entry)]
-            yield Candidate(mirrors, str(entry.digest))
-            self._try_again = [m.url for m in sorted(mirrors, key=lambda m: m.delivered.total)]
+            yield Candidate(list(mirrors), str(entry.digest))
+            mirrors.sort(key=lambda mirror: (mirror.last_resort, mirror.delivered.total))
+            self._try_again = [mirror.url for mirror in mirrors]
             return
         if self._untried is None:
             self._untried = deque(self._best_first(claim))
@@ -166,10 +167,11 @@ class Failover:
         begun = {*claim.unfinished, *([claim.known.identity] if claim.known else ())}
         now = monotonic()
 
-        def rank(url: str) -> tuple[bool, bool]:
-            host = self._mirror(url).host
+        def rank(url: str) -> tuple[bool, bool, bool]:
+            mirror = self._mirror(url)
+            host = mirror.host
             failing = now < max(host.avoid_until, host.paused_until)
-            return failing, bool(begun) and identity_of(None, url) not in begun
+            return mirror.last_resort, failing, bool(begun) and identity_of(None, url) not in begun
 
         return sorted(self._sources.required_urls(self._entry), key=rank)
 

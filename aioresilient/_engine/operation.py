@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from aioresilient._engine.inventory import completed
+from aioresilient._engine.keep_going import Failures, KeepGoingTransfer
 from aioresilient._engine.manifest import ManifestTransfer, PartialTransfer, SharedLimits
 from aioresilient._engine.peers import Peers, PeerTransfer
 from aioresilient._engine.ranges.memory import RangeReader
@@ -33,7 +34,7 @@ from aioresilient._store.placement import CacheSettings, Placement, place
 from aioresilient._store.retrier import DiskRetrier
 from aioresilient._store.scan import Inventory, scan
 from aioresilient._tasks.group import map_bounded
-from aioresilient.errors import IntegrityError, ManifestError
+from aioresilient.errors import ManifestError
 
 _RESTARTS_THE_CALL = (StaleListingError, FilesVanishedError)
 
@@ -65,6 +66,8 @@ class Operation:
         self._destinations: list[DiskDestination] = []
         self._failure: RestartError | None = None
         """Of the last attempt."""
+        self._given_up: Failures | None = None
+        """What this attempt has given up, with `keep_going`."""
         self._peers: Peers | None = None
         self.resuming = False
         """The call has been at its destinations before, so `fresh` keeps what is staged."""
@@ -121,7 +124,10 @@ class Operation:
         if isinstance(self._failure, StaleListingError):
             logger.warning("Listing the source again: %s", self._failure)
             given = None
+        self._given_up = Failures() if self.request.keep_going else None
         try:
+            if self._given_up is not None:
+                given = await self._given_up.resolve_all(sources, self._resolver.resolve)
             if given is None:
                 paths = await transfer(sources, self._resolver.resolve, self._open_destinations)
             else:
@@ -130,14 +136,15 @@ class Operation:
                 await map_bounded(
                     DiskDestination.confirm, self._destinations, limit=SOURCES_AT_ONCE
                 )
+            if self._given_up is not None:
+                self._given_up.raise_if_any(self.tracker)
             return paths
         except _RESTARTS_THE_CALL as error:
             self._failure, self.resuming = error, True
             if isinstance(error, StaleListingError) and all(
                 isinstance(s, Manifest) for s in sources
             ):
-                message = f"{error}, so the manifest is out of date; make it again"
-                raise IntegrityError(message) from None
+                raise error.in_manifest() from None
             raise
 
     async def _open_destinations(self, resolved: list[Resolved]) -> list[ManifestTransfer]:
@@ -148,6 +155,12 @@ class Operation:
         if self.request.fresh and not self.resuming:
             await map_bounded(DiskDestination.start_afresh, destinations, limit=SOURCES_AT_ONCE)
         parts = self.sources, self.shared, self.tracker
+        if (failures := self._given_up) is not None:
+            sources = self.request.sources
+            return [
+                KeepGoingTransfer(failures, disk, limit.apply_to(disk), *parts, sources=sources)
+                for disk in destinations
+            ]
         kind: Callable[..., ManifestTransfer] = ManifestTransfer
         if self._peers is not None:
             kind = partial(PeerTransfer, self._peers)

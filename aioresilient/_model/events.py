@@ -37,4 +37,14 @@ class FilesPublished:
     paths: tuple[str, ...]
 
 
-Event = SourcesResolved | FilesListed | FileFinished | FilesPublished
+@record
+class FileFailed:
+    """With `keep_going`: a file, or a source that could not be listed, is given up."""
+
+    name: str
+    error: str
+    """The name of its class."""
+    message: str
+
+
+Event = SourcesResolved | FilesListed | FileFinished | FilesPublished | FileFailed

@@ -81,6 +81,10 @@ class StaleListingError(RestartError):
 
     most_attempts = 3
 
+    def in_manifest(self) -> IntegrityError:
+        """What the caller gets where the listing is a manifest, which cannot be read again."""
+        return IntegrityError(f"{self}, so the manifest is out of date; make it again")
+
 
 class FilesVanishedError(RestartError):
     """Files were removed from the destination before the call could end."""

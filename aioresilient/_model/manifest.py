@@ -1,7 +1,7 @@
 """The public, immutable list of files."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 from aioresilient._model.entry import Entry
@@ -26,9 +26,16 @@ class Manifest:
     """The name of its folder, when it is fetched beside other sources."""
     source: str | None
     """Where it came from, for people to read."""
+    ref: str | None = field(default=None, compare=False)
+    """For a repository on the Hub: the branch, tag or commit that it was locked from, if known."""
 
     def __init__(
-        self, files: Iterable[Entry], *, name: str | None = None, source: str | None = None
+        self,
+        files: Iterable[Entry],
+        *,
+        name: str | None = None,
+        source: str | None = None,
+        ref: str | None = None,
     ) -> None:
         entries = tuple(files)
         _check_entries(entries)
@@ -36,9 +43,12 @@ class Manifest:
             check_path(name, "the manifest's name")
             if "/" in name:
                 raise ManifestError(f"the manifest's name {quoted(name)} must not hold a '/'")
+        if ref is not None:
+            check_path(ref, "the manifest's ref")
         object.__setattr__(self, "files", entries)
         object.__setattr__(self, "name", name)
         object.__setattr__(self, "source", source)
+        object.__setattr__(self, "ref", ref)
 
     @property
     def size(self) -> int:
@@ -55,14 +65,14 @@ class Manifest:
                 f"from_json takes JSON as text or bytes, not {type(data).__name__}; "
                 "pass path.read_bytes() for a file, or json.dumps(fields) for a dict."
             )
-        files, name, source = read_manifest(data)
-        return cls(files, name=name, source=source)
+        files, name, source, ref = read_manifest(data)
+        return cls(files, name=name, source=source, ref=ref)
 
     def to_json(self) -> str:
         """Versioned JSON with one file a line, and no password, token or signature in any URL."""
         from aioresilient._model.manifest_json import write_manifest
 
-        return write_manifest(self.files, self.name, self.source)
+        return write_manifest(self.files, self.name, self.source, self.ref)
 
     def __repr__(self) -> str:
         return f"<Manifest {self._summary()}>"

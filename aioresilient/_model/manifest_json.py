@@ -9,7 +9,7 @@ from aioresilient._model.digest import HEX_DIGITS, Digest
 from aioresilient._model.entry import Entry
 from aioresilient._model.json_text import parse_json
 from aioresilient._model.limits import MAX_FILES, MAX_MANIFEST_BYTES
-from aioresilient._model.location import parse_mirror
+from aioresilient._model.location import locked_to, parse_mirror
 from aioresilient._model.paths import printable, quoted
 from aioresilient._model.urls import (
     file_name,
@@ -29,12 +29,15 @@ _TOP_FIELDS = dict.fromkeys(["format_version", "name", "source", "base", "files"
 _FILE_FIELDS = dict.fromkeys(
     ["path", "url", "urls", "size", *HEX_DIGITS, "version", "optional", "split"]
 ).keys()
+_REF = "/#ref="
+"""The ref is written after the source, since earlier releases refuse a field that they do not know.
+To them it is part of the path, so they still see the repository and the commit."""
 _EXPECTED = {str: "text in quotes", int: "a whole number", bool: "true or false", list: "a list"}
 _encode = json.JSONEncoder(ensure_ascii=False).encode
 
 
-def read_manifest(data: bytes | str) -> tuple[list[Entry], str | None, str | None]:
-    """The files, name and source of a manifest."""
+def read_manifest(data: bytes | str) -> tuple[list[Entry], str | None, str | None, str | None]:
+    """The files, name, source and ref of a manifest."""
     top = parse_json(data, "the manifest", max_bytes=MAX_MANIFEST_BYTES, unique_keys=True)
     if not isinstance(top, dict):
         raise ManifestError('the manifest must be a JSON object, such as {"files": [...]}')
@@ -49,7 +52,12 @@ def read_manifest(data: bytes | str) -> tuple[list[Entry], str | None, str | Non
             raise ManifestError(f"more than {MAX_FILES:,} files are listed; split it")
     except ManifestError as error:
         raise ManifestError(f"in the manifest, {error}") from None
-    return list(_entries(items, bases)), name, source
+    return list(_entries(items, bases)), name, *_split_ref(source)
+
+
+def _split_ref(text: str | None) -> tuple[str | None, str | None]:
+    source, found, ref = (text or "").rpartition(_REF)
+    return (source, ref) if found and locked_to(source) else (text, None)
 
 
 def _check_version(top: Fields) -> None:
@@ -139,10 +147,14 @@ def _digest(fields: Fields) -> Digest | None:
     return Digest.parse(given[0], _get(fields, given[0], str) or "") if given else None
 
 
-def write_manifest(files: Sequence[Entry], name: str | None, source: str | None) -> str:
+def write_manifest(
+    files: Sequence[Entry], name: str | None, source: str | None, ref: str | None
+) -> str:
     """One file a line, so that a diff of two lock files shows the files that changed."""
     _warn_of_lost_queries(files)
     bases = _bases(files[0]) if files else ()
+    if ref is not None and locked_to(source):
+        source = f"{source}{_REF}{ref}"
     top: Fields = {
         "format_version": FORMAT_VERSION,
         "name": name,

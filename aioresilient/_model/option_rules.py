@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from aioresilient._model import variables
 from aioresilient._model.location import (
     HttpLocation,
     HubMirror,
@@ -44,6 +45,41 @@ class Rule:
     """Only for what has never worked: a program that works today gets a warning."""
 
 
+def all_on_hub(sources: Sequence[SourceLike], endpoint: str) -> bool:
+    """Whether each source is a repository on the Hub, or a lock file of one."""
+
+    def is_on_hub(source: SourceLike) -> bool:
+        if isinstance(source, Manifest):
+            return locked_to(source.source) is not None
+        return isinstance(parse_source(source, endpoint=endpoint), RepoLocation)
+
+    return all(map(is_on_hub, sources))
+
+
+def has_mirrors(sources: Sequence[SourceLike], named: Sequence[object]) -> bool:
+    entries = (entry for each in sources if isinstance(each, Manifest) for entry in each.files)
+    return bool(named or variables.mirrors()) or any(len(entry.urls) > 1 for entry in entries)
+
+
+def _fits_the_cache(usage: Usage) -> bool:
+    return "checksums" not in usage.options and all_on_hub(usage.sources, usage.endpoint)
+
+
+def _goes_to_cache(usage: Usage) -> bool:
+    given = usage.options.keys() & {"to", "to_cache", "cache_dir"}
+    asked = usage.command in ("get", "verify") and bool(given) and "to" not in given
+    return asked and _fits_the_cache(usage)
+
+
+def _no_revision(usage: Usage) -> bool:
+    """For a lock file that goes into the cache, it names the ref."""
+    return _no_repository(usage) and not _goes_to_cache(usage)
+
+
+def _no_mirror(usage: Usage) -> bool:
+    return bool(usage.sources) and not has_mirrors(usage.sources, usage.options.get("mirrors", ()))
+
+
 def _locations(usage: Usage) -> list[object]:
     return [
         source if isinstance(source, Manifest) else parse_source(source, endpoint=usage.endpoint)
@@ -66,9 +102,8 @@ def _cache_unused(usage: Usage) -> bool:
 
 
 def _lock_goes_here(usage: Usage) -> bool:
-    return (
-        usage.command not in ("lock", "put") and "to" not in usage.options and _no_repository(usage)
-    )
+    unplaced = usage.command not in ("lock", "put") and "to" not in usage.options
+    return unplaced and _no_repository(usage) and not _goes_to_cache(usage)
 
 
 def _hub_unused(usage: Usage) -> bool:
@@ -94,6 +129,11 @@ def _no_url(usage: Usage) -> bool:
 def _named_by_listing(usage: Usage) -> bool:
     plain_url = any(isinstance(source, HttpLocation) for source in _locations(usage))
     return bool(usage.sources) and (not plain_url or "checksums" in usage.options)
+
+
+def _headers_unused(usage: Usage) -> bool:
+    entries = (e for source in usage.sources if isinstance(source, Manifest) for e in source.files)
+    return _no_url(usage) and not any(scheme_of(e.urls[0]) in HTTP_SCHEMES for e in entries)
 
 
 def _no_transfer(usage: Usage) -> bool:
@@ -128,9 +168,7 @@ _NO_EVENTS = "is ignored: 'lock' prints its manifest, which is JSON, and no even
 
 RULES: Mapping[str, tuple[Rule, ...]] = {
     # Which files.
-    "revision": (
-        Rule(_no_repository, "{value!r} is ignored: only a repository on the Hub has one"),
-    ),
+    "revision": (Rule(_no_revision, "{value!r} is ignored: only a repository on the Hub has one"),),
     "repo_type": (Rule(_no_repository, "is ignored: only a repository on the Hub has a type"),),
     "include": _CHECKED_LATER,
     "exclude": _CHECKED_LATER,
@@ -138,12 +176,25 @@ RULES: Mapping[str, tuple[Rule, ...]] = {
     "checksums": _CHECKED_LATER,
     "sha256": _CHECKED_LATER,
     "manifests": _ALWAYS_APPLIES,
+    "input_file": _ALWAYS_APPLIES,
+    "hash": (
+        Rule(
+            lambda usage: "check" in usage.options,
+            "is ignored: {check} reads the files that it has to",
+        ),
+    ),
     # From where.
     "mirrors": (Rule(_mirrors_unused, _NOTHING_FETCHED),),
+    "prefer_mirrors": (
+        Rule(_no_mirror, "is ignored: there is no mirror; add {mirrors}"),
+        Rule(_no_transfer, _NOTHING_FETCHED),
+    ),
     "token": (
         Rule(_hub_unused, "is ignored: it is sent to the Hub alone, and no source is there"),
     ),
-    "headers": (Rule(_no_url, "is ignored: headers go only to a source that is an http(s) URL"),),
+    "headers": (
+        Rule(_headers_unused, "is ignored: headers go only to a source that is an http(s) URL"),
+    ),
     "endpoint": _CLIENT_WIDE,
     "buckets": _CLIENT_WIDE,
     "sources": _ALWAYS_APPLIES,
@@ -154,6 +205,19 @@ RULES: Mapping[str, tuple[Rule, ...]] = {
         Rule(_named_by_listing, "is ignored: it names only the file of a plain http(s) URL"),
     ),
     "to": _ALWAYS_APPLIES,
+    "to_cache": (
+        Rule(
+            lambda usage: "to" in usage.options,
+            "cannot be combined with {to}; drop one",
+            refuse=True,
+        ),
+        Rule(
+            lambda usage: not _fits_the_cache(usage),
+            "takes only a repository on the Hub, or its lock file given as a manifest; "
+            "use {to} for any other source",
+            refuse=True,
+        ),
+    ),
     "delete": _CHECKED_LATER,
     "cache_dir": (
         Rule(_cache_unused, "is ignored: only files of a repository on the Hub use the cache"),
@@ -168,6 +232,14 @@ RULES: Mapping[str, tuple[Rule, ...]] = {
     "max_bytes": _ALWAYS_APPLIES,
     "timeout": _ALWAYS_APPLIES,
     "fresh": (Rule(_no_transfer, "is ignored: {dry_run} removes nothing"),),
+    "keep_going": (
+        Rule(_no_transfer, _NOTHING_FETCHED),
+        Rule(
+            lambda usage: "ray" in usage.options,
+            "cannot be combined with {ray}, where a node has all files or fails; drop one",
+            refuse=True,
+        ),
+    ),
     "dry_run": _ALWAYS_APPLIES,
     "repair": _ALWAYS_APPLIES,
     # Cleaning.

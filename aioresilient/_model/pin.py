@@ -18,6 +18,10 @@ class Pin:
     """The listing has just come from the Hub, so no sound copy of it is stored."""
     parts: Mapping[str, Tree] = field(default_factory=dict, repr=False)
     """In place of `tree`, the listings of the files and folders that were asked for, by path."""
+    from_lock: bool = False
+    """A lock file names the files. It may name only some, so it gives no listing."""
+    ref_assumed: bool = False
+    """That lock file does not say which revision it was made from."""
 
     @property
     def files(self) -> Tree:
@@ -28,5 +32,5 @@ class Pin:
 
     @property
     def unlisted(self) -> bool:
-        """Another client has fetched it file by file, so some may be missing."""
+        """It was fetched file by file, or from a lock file, so some may be missing."""
         return self.tree is None and not self.parts

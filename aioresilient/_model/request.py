@@ -44,6 +44,8 @@ class Request:
     to: StrPath | None = None
     side_by_side: bool = False
     """Each source goes into `to` under its own name, as when there are several."""
+    to_cache: bool = False
+    """Lock files of the Hub go into the Hugging Face cache, as their repositories would."""
     one_file: bool = False
     """The source must be one file, and `to` names it unless it is a folder, even on the Hub."""
     revision: str | None = None
@@ -51,6 +53,10 @@ class Request:
     exclude: tuple[str, ...] = ()
     weights: str | None = None
     mirrors: tuple[StrPath, ...] = ()
+    default_mirrors: tuple[str, ...] = ()
+    """The environment's, for a call that names none. They serve only files that have a digest."""
+    prefer_mirrors: bool = False
+    """A file's first URL is asked only for what its others cannot give."""
     checksums: StrPath | None = None
     """A checksum list, which names the files under the source."""
     piped: dict[str, bytes] = field(default_factory=dict, repr=False, compare=False)
@@ -59,7 +65,7 @@ class Request:
     content_disposition: bool = False
     """The file of a URL takes the name that its server suggests."""
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
-    """For the origin of the source alone."""
+    """For the origin of each source alone, or of each file's first URL in a manifest."""
     token: str | bool | None = field(default=None, repr=False)
     cache_dir: StrPath | None = None
     fresh: bool = False
@@ -70,6 +76,12 @@ class Request:
     """Those that its client accepts."""
     max_bytes: int | None = None
     """For the total size of the files."""
+    keep_going: bool = False
+    """A file or source that fails stops no other, and the call raises at its end."""
+    hash: bool = False
+    """In resolving, read the files that have no strong digest, and give them their SHA-256."""
+    must_list: bool = False
+    """No stored copy may stand in for a Hub that does not answer."""
     timeout: float | None = None
     distrust: bool = False
     """Hash the files that are there already, instead of trusting names and records."""
@@ -83,6 +95,10 @@ class Request:
     """`resolved` is only a part of the call, so another process makes the destination whole."""
     cwd: str = field(default_factory=_current_folder)
     """What relative paths start from, even if the caller changes folder meanwhile."""
+
+    @property
+    def all_mirrors(self) -> tuple[StrPath, ...]:
+        return self.mirrors or self.default_mirrors
 
     def timed_out(self) -> TimeoutError:
         return TimeoutError(

@@ -18,6 +18,8 @@ class Resolved:
     """It is a download link of the Hub, which lands in `to` as any other URL does."""
     listed: tuple[Entry, ...] = ()
     """All the files of a source that is not on the Hub, before some were chosen."""
+    ref: str | None = None
+    """The revision of a repository that was asked for, now or when its lock file was made."""
 
     def locked(self) -> Manifest:
         """The manifest, to be used later or elsewhere."""
@@ -26,4 +28,7 @@ class Resolved:
                 f"{self.pin.source.repo} was cached without its listing, so its files are unknown; "
                 "run again where the Hub can list it"
             )
-        return self.manifest
+        manifest = self.manifest
+        if self.ref is None:
+            return manifest
+        return Manifest(manifest.files, name=manifest.name, source=manifest.source, ref=self.ref)

@@ -22,7 +22,7 @@ class Timeouts:
     first_reply: float = 15.0
     """After which a host that has never accepted a connection is given up."""
     failover: float = 5.0
-    """Without progress, after which a file that has no digest goes to its next mirror."""
+    """Without progress, after which a file goes on to a mirror that was not being asked."""
     checkpoint: float = 0.1
     """Between the entries of a journal."""
     heartbeat: float = 1.0

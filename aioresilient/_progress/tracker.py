@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from aioresilient._model.entry import Entry
 from aioresilient._model.events import (
     Event,
+    FileFailed,
     FileFinished,
     FilesListed,
     FilesPublished,
@@ -33,6 +34,7 @@ class ProgressTracker:
         """They are called on the I/O loop."""
         self.published: list[str] = []
         """Files under their final names, those that were there already included."""
+        self.failed: list[FileFailed] = []
         self.general = Counters()
         """For the work that belongs to no file."""
         self._state = threading.Lock()
@@ -54,6 +56,8 @@ class ProgressTracker:
                 self._expect(event.entries)
             elif isinstance(event, FilesPublished):
                 self.published += event.paths
+            elif isinstance(event, FileFailed):
+                self.failed.append(event)
             elif isinstance(event, SourcesResolved):
                 self.commit = _commit_of(event.sources)
         for listener in self.listeners:

@@ -1,6 +1,7 @@
 """What is known of one host, and of the requests that are open to it."""
 
 import asyncio
+import math
 from collections import deque
 from dataclasses import dataclass, field
 from time import monotonic, thread_time
@@ -100,6 +101,8 @@ class Host:
         self.paused_until = 0.0
         self.avoid_until = 0.0
         """Until then, files that have another mirror go there."""
+        self.failing_since = math.inf
+        """The first of its failures since it last delivered."""
         self.last_release = 0.0
         self.warned_until = 0.0
         """Until then, failing over from it deserves no further warning."""
@@ -149,9 +152,11 @@ class Host:
 
     def note_success(self) -> None:
         self._avoid_for = self.avoid_until = 0.0
+        self.failing_since = math.inf
 
     def note_failure(self) -> None:
         now = monotonic()
+        self.failing_since = min(self.failing_since, now)
         if now >= self.avoid_until:
             self._avoid_for = min(30.0, 2 * self._avoid_for or 0.5)
             self.avoid_until = now + self._avoid_for

@@ -71,6 +71,10 @@ class HubResolver:
         return resolved
 
     async def _offline(self) -> Resolved:
+        if self._request.must_list:
+            raise NotFoundError(
+                f"only the Hub can tell if {self._source.repo} has moved; unset HF_HUB_OFFLINE"
+            )
         pin = await self._disk.run(self._stored.folder, self._stored.from_local_dir)
         if pin is not None and await self._whole_copy() is None:
             logger.warning(
@@ -141,6 +145,8 @@ class HubResolver:
 
     async def _copy(self) -> Resolved | None:
         """The commit that the revision last stood for, however many of its files are here."""
+        if self._request.must_list:
+            return None
         stored = self._stored
         if (commit := await self._disk.run(stored.folder, stored.commit)) is None:
             return None
@@ -188,7 +194,7 @@ class HubResolver:
         link = single and self._link
         name = source.path.rpartition("/")[2] if link else source.name
         manifest = Manifest(chosen, name=name, source=str(replace(source, revision=pin.commit)))
-        return Resolved(manifest, pin, single, link)
+        return Resolved(manifest, pin, single, link, ref=source.revision)
 
     def _warn_of_state(self, pin: Pin) -> None:
         folder = self._source.path

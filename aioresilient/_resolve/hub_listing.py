@@ -39,7 +39,7 @@ class HubListing:
         disk: DiskRetrier,
     ) -> None:
         mirrors = (
-            m.endpoint for m in map(parse_mirror, request.mirrors) if isinstance(m, HubMirror)
+            m.endpoint for m in map(parse_mirror, request.all_mirrors) if isinstance(m, HubMirror)
         )
         self._hub, *self._mirrors = (
             HubApi(endpoint, source, sources.http_of(endpoint), retrier, shared)

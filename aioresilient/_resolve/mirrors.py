@@ -1,16 +1,19 @@
 """Where a call's mirrors hold each file."""
 
+import contextlib
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from aioresilient._model.entry import Entry
 from aioresilient._model.location import HubMirror, RepoLocation, parse_mirror
+from aioresilient._model.mirror_names import PLACEHOLDER, may_mirror
 from aioresilient._model.paths import printable
 from aioresilient._model.request import Request
 from aioresilient._model.urls import HTTP_SCHEMES, is_local, join, redact, scheme_of
 from aioresilient._progress.log import logger
 from aioresilient._sources.hub import files_url
+from aioresilient.errors import ManifestError
 
 
 def mirrored(
@@ -27,19 +30,36 @@ def mirrored(
     holds the files under `repository`, which is pinned. Unless they were `listed` from a Hub in
     this call, a bare origin may just as well be a plain server, so it is tried both ways.
     """
-    url_makers: list[Callable[[str], str]] = []
-    for mirror in map(parse_mirror, request.mirrors):
-        base = request.absolute(mirror.base) if is_local(mirror.base) else mirror.base
+    if not request.mirrors:  # One that the environment names is never a single file.
+        single = False
+    url_makers: list[Callable[[Entry], str]] = []
+    for mirror in map(parse_mirror, request.all_mirrors):
+        base = mirror.base if repository is None else _filled_in(mirror.base, repository)
+        if found := PLACEHOLDER.search(base):
+            if request.default_mirrors:
+                continue
+            raise ManifestError(
+                f"{found[0]} in a mirror needs a repository on the Hub, or a lock file of one; "
+                "write the mirror out"
+            )
+        base = request.absolute(base) if is_local(base) else base
         if is_local(base) and not os.path.exists(base):
             logger.warning("The mirror %s does not exist", printable(base))
         if isinstance(mirror, HubMirror) and repository is not None:
             url_makers.append(_below(files_url(base, repository, repository.revision)))
             url_makers += [] if listed else [_below(base)]
+        elif repository is not None and (folder := _cached_repository(base, repository)):
+            url_makers.append(_in_cache(folder, repository.revision))
         else:
             url_makers.append(_exactly(base) if single and not _is_folder(base) else _below(base))
     if not url_makers:
         return entries
-    return [entry.also_at(url_of(entry.path) for url_of in url_makers) for entry in entries]
+    return [
+        entry.also_at(url_of(entry) for url_of in url_makers)
+        if may_mirror(request, entry)
+        else entry
+        for entry in entries
+    ]
 
 
 def at_endpoint(entries: Sequence[Entry], locked: RepoLocation, endpoint: str) -> tuple[Entry, ...]:
@@ -55,11 +75,39 @@ def at_endpoint(entries: Sequence[Entry], locked: RepoLocation, endpoint: str) -
     return tuple(map(moved, entries))
 
 
-def _below(base: str) -> Callable[[str], str]:
-    return lambda path: join(base, path)
+def _filled_in(base: str, repository: RepoLocation) -> str:
+    values = {"repo": repository.url_path, "commit": repository.revision}
+    return PLACEHOLDER.sub(lambda found: values[found[1]], base)
 
 
-def _exactly(url: str) -> Callable[[str], str]:
+def _cached_repository(base: str, repository: RepoLocation) -> str | None:
+    """Its folder, if `base` is a local Hugging Face cache, an `HF_HOME`, or that very folder."""
+    if not is_local(base):
+        return None
+    folders = [f"{base}/{repository.folder}", f"{base}/hub/{repository.folder}"]
+    folders += [base] if os.path.basename(base) == repository.folder else []
+    return next(filter(os.path.isdir, folders), None)
+
+
+def _in_cache(folder: str, commit: str) -> Callable[[Entry], str]:
+    """A blob serves whichever commit it was fetched for. A cache without links has no blobs."""
+    blobs: set[str] = set()
+    with contextlib.suppress(OSError):  # Reading a file will then say what is wrong.
+        blobs.update(os.listdir(f"{folder}/blobs"))
+
+    def url_of(entry: Entry) -> str:
+        if entry.digest is not None and entry.digest.hex in blobs:
+            return f"{folder}/blobs/{entry.digest.hex}"
+        return f"{folder}/snapshots/{commit}/{entry.path}"
+
+    return url_of
+
+
+def _below(base: str) -> Callable[[Entry], str]:
+    return lambda entry: join(base, entry.path)
+
+
+def _exactly(url: str) -> Callable[[Entry], str]:
     return lambda _: url
 
 

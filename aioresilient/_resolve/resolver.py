@@ -28,6 +28,7 @@ from aioresilient._resolve.document import read_document
 from aioresilient._resolve.hints import explain, warn_if_manifest
 from aioresilient._resolve.hub import HubResolver
 from aioresilient._resolve.hub_api import SharedHubState
+from aioresilient._resolve.locks import pin_of
 from aioresilient._resolve.mirrors import at_endpoint, mirrored
 from aioresilient._resolve.probe import probe
 from aioresilient._sources.base import Listing
@@ -100,7 +101,11 @@ class Resolver:
         # Offline, no Hub is asked, whichever it was that the lock was made at.
         if locked is not None and (hub.is_chosen or hub.offline):
             files = await disk_threads.run(at_endpoint, files, locked, hub.endpoint)
-        return await self._choose(Listing(manifest.name or "", files, False), manifest.source)
+        resolved = await self._choose(Listing(manifest.name or "", files, False), manifest.source)
+        resolved = replace(resolved, ref=manifest.ref)
+        if locked is None or not self._request.to_cache:
+            return resolved
+        return replace(resolved, pin=pin_of(resolved, locked, self._request.revision))
 
     async def _list(self, url: str, probing: bool) -> Listing:
         request, sources = self._request, self._sources
@@ -137,7 +142,7 @@ class Resolver:
         return url, await read_document(url, source, self._retrier, limit=MAX_MANIFEST_BYTES)
 
     async def _choose(self, listing: Listing, source: str | None) -> Resolved:
-        if listing.single and not self._request.mirrors:
+        if listing.single and not self._request.all_mirrors:
             return _chosen(self._request, listing, source)
         return await disk_threads.run(_chosen, self._request, listing, source)
 

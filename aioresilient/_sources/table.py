@@ -67,6 +67,10 @@ class SourceTable:
             return list(entry.urls)
         return [url for url in entry.urls if not self.of(url).offline]
 
+    def is_last_resort(self, url: str, entry: Entry) -> bool:
+        """Whether `url` is to give only what the file's other URLs cannot."""
+        return self._request.prefer_mirrors and len(entry.urls) > 1 and url == entry.urls[0]
+
     def required_urls(self, entry: Entry) -> list[str]:
         """`online_urls`, of which there has to be one."""
         if not (urls := self.online_urls(entry)):
@@ -91,8 +95,8 @@ def _credentials(settings: Settings, request: Request) -> dict[str, dict[str, st
     """Headers by origin. A call's own replace the client's, for the origins of its sources."""
     credentials = {origin_of(url): dict(headers) for url, headers in settings.headers.items()}
     for source in request.sources if request.headers else ():
-        if not isinstance(source, Manifest):
-            origin = origin_of(str(source).strip())
+        urls = [e.urls[0] for e in source.files] if isinstance(source, Manifest) else [str(source)]
+        for origin in {origin_of(url.strip()) for url in urls}:
             credentials[origin] = _updated(credentials.get(origin, {}), request.headers)
     return credentials
 

@@ -225,10 +225,18 @@ class HubCache(Layout):
     def _move_ref(self, entries: Sequence[Entry]) -> None:
         """Offline, programs follow the ref. So moving it must not take their files away."""
         pin, previous = self._pin, self._metadata.commit()
+        if previous and previous != pin.commit and pin.ref_assumed:
+            logger.warning(
+                "The lock file of %s does not name its branch, so main stays at %.12s; "
+                "give main as the revision to move it",
+                *(pin.source.repo, previous),
+            )
+            return
         if previous and previous != pin.commit and not self._is_complete():
             old = self._snapshot(previous)
             lost = {path for path in files_under(old) if not os.path.exists(f"{self.root}/{path}")}
-            if lost and all(self._is_linked(old, entry) for entry in entries):
+            # A lock file asks for its own commit, even where the older one has the same files.
+            if lost and not pin.from_lock and all(self._is_linked(old, entry) for entry in entries):
                 return
             listed = pin.files
             for entry in entries_of({p: listed[p] for p in lost & listed.keys()}, ""):

@@ -140,6 +140,9 @@ class Layout(ABC):
     def finish(self, entries: Sequence[Entry]) -> bool:
         """The last step, once every entry is published. False if one is no longer there."""
 
+    def finish_partly(self, entries: Sequence[Entry]) -> None:  # noqa: B027 - only staging hides any
+        """Put these published files under `root`, though others have failed."""
+
     @abstractmethod
     def tidy(self) -> None:
         """Remove empty folders of ours, whatever the outcome. Never raises."""

@@ -133,6 +133,11 @@ class StagedFolder(Layout):
             self._area.remove_leftovers(entries)
         return self._final.finish(entries)
 
+    def finish_partly(self, entries: Sequence[Entry]) -> None:
+        self._open_final()
+        os.makedirs(self.root, exist_ok=True)
+        self._merge(entries)
+
     def _move_into_place(self, entries: Sequence[Entry]) -> None:
         """Put the folder in place, unless a staged file is gone or another process is quicker."""
         if not entries:

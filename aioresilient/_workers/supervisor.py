@@ -23,6 +23,7 @@ from aioresilient._model.failures import WorkerDiedError
 from aioresilient._model.manifest import Manifest
 from aioresilient._model.request import Request
 from aioresilient._model.settings import Settings
+from aioresilient._progress.mirrors import warn_of_idle_mirrors
 from aioresilient._progress.tracker import ProgressTracker
 from aioresilient._requests.restart import Restart
 from aioresilient._retry import as_outer
@@ -71,9 +72,10 @@ class Supervisor:
 
     async def download(self, request: Request, tracker: ProgressTracker) -> list[Path]:
         breaker = self.settings.policy.breaker  # Only here can its one probe be kept apart.
-        if not self.pool.limit or (breaker is not None and breaker.state != "closed"):
-            return await self.engine.download(request, tracker)
-        return await _MovableCall(self, request, tracker).run()
+        with warn_of_idle_mirrors(request, tracker):
+            if not self.pool.limit or (breaker is not None and breaker.state != "closed"):
+                return await self.engine.download(request, tracker)
+            return await _MovableCall(self, request, tracker).run()
 
     async def aclose(self) -> None:
         await self.pool.aclose()
@@ -195,8 +197,8 @@ class _MovableCall:
 
     async def _more_workers(self, loads: list[float]) -> int:
         """How many to go on with, if all are at their limit and more would help. Or else 0."""
-        # `fresh` would drop what the shards have brought.
-        if min(loads) < FULL_LOAD or self._request.fresh:
+        # `fresh` would drop what the shards have brought, and one shard's failure ends the others.
+        if min(loads) < FULL_LOAD or self._request.fresh or self._request.keep_going:
             return 0
         now = len(loads)
         most = min(2 * now, self._pool.limit, len(self._shardable()))
@@ -220,7 +222,9 @@ class _MovableCall:
 
     def _rest(self) -> Request:
         timeout = None if self._deadline is None else self._time_left()
-        return replace(self._request, resolved=self._resolved, timeout=timeout)
+        # With `keep_going`, the sources that could not be resolved would be forgotten.
+        resolved = None if self._request.keep_going else self._resolved
+        return replace(self._request, resolved=resolved, timeout=timeout)
 
     def _time_left(self) -> float:
         assert self._deadline is not None

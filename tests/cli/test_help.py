@@ -42,6 +42,14 @@ def test_help_fits_80_columns_and_its_examples_parse(name, tmp_path, monkeypatch
         COMMANDS[command].make_context(command, arguments, parent).close()
 
 
+def test_the_options_of_get_are_grouped():
+    text = run_cli("get", "--help").stdout
+    groups = dict(re.findall(r"^(\w[\w ]+):\n((?:  .*\n)+)", text, re.MULTILINE))
+
+    assert re.findall(r"--[\w-]+", groups["What to do"]) == ["--keep-going", "--dry-run", "--fresh"]
+    assert "--prefer-mirrors" in groups["From where"]
+
+
 @pytest.mark.parametrize("name", COMMANDS)
 def test_the_manual_has_every_command_and_option(name):
     manual = MANUAL.read_text()

@@ -89,6 +89,10 @@ def command(sources, capfd):
         ("get org/model --format agent", "--format 'agent' is ignored"),
         ("get org/model --format human --json", "--format 'human' is ignored"),
         ("lock org/model --json", "--json is ignored"),
+        ("lock --check hub.json --hash", "--hash is ignored"),
+        ("get org/model --prefer-mirrors", "--prefer-mirrors is ignored: there is no mirror"),
+        ("get org/model --dry-run --keep-going", "--keep-going is ignored"),
+        ("get org/model --header A:b", "--header is ignored"),
         ("lock org/model --format json", "--format is ignored"),
         ("get org/model --exclude *.bin", "exclude pattern '*.bin' matches no file of org/model"),
         ("get org/model --exclude onnx", "did you mean 'onnx/'?"),
@@ -114,6 +118,7 @@ def test_an_option_without_effect_gives_one_warning(command, sources, line, says
     ("line", "says"),
     [
         ("get org/model --ray auto --dry-run", "--ray cannot be combined with --dry-run"),
+        ("get org/model --ray auto --keep-going", "--keep-going cannot be combined with --ray"),
         ("get org/model --ray-label a=b", "--ray-label needs --ray"),
         ("get org/model --weights onnx --weights gguf", "--weights takes one value"),
         ("get {url} --checksums a --checksums b", "--checksums takes one value"),

@@ -14,7 +14,7 @@ When a request fails, the retry policy decides, as it would for any call:
 
 from time import monotonic
 
-from aioresilient._engine.ranges.mirror import Mirror, best_of, log_failover
+from aioresilient._engine.ranges.mirror import Mirror, best_of, eligible, log_failover
 from aioresilient._engine.ranges.probe import RangeProbe
 from aioresilient._engine.ranges.retried import RangeOwner, RetriedRange
 from aioresilient._engine.ranges.state import DownloadState, SinkError
@@ -60,6 +60,8 @@ class RangeDownloader(RangeOwner):
     async def _fan_out(self) -> None:
         limiter = self.limits.limiter
         limiter.on_tick.add(self.changed.notify)
+        # A last resort's turn comes by time alone, and nothing ticks while no request is open.
+        recheck = 0.1 if any(mirror.last_resort for mirror in self.mirrors) else None
         try:
             # Beside those that hold a slot, as many may be waiting to retry.
             async with Group(limit=2 * (limiter.ceiling + len(self.mirrors))) as workers:
@@ -70,7 +72,7 @@ class RangeDownloader(RangeOwner):
                     for mirror in filter(self._needs_probe, list(self.mirrors)):
                         mirror.probed = True
                         await workers.start(self._probe, mirror)
-                    await self.changed.wait()
+                    await self.changed.wait(recheck)
                 workers.cancel()
         finally:
             limiter.on_tick.discard(self.changed.notify)
@@ -119,7 +121,8 @@ class RangeDownloader(RangeOwner):
         return mirror is not None and mirror.ranged is not False
 
     def _best_mirror(self, asking: RetriedRange | None) -> Mirror | None:
-        return best_of([mirror for mirror in self.mirrors if mirror.failed_range in (None, asking)])
+        mirrors = eligible(self.mirrors, self.limits.timeouts.failover)
+        return best_of([mirror for mirror in mirrors if mirror.failed_range in (None, asking)])
 
     def _drop(self, mirror: Mirror, failure: Exception) -> None:
         """Go on without a mirror, and keep the failure that says the most."""

@@ -3,6 +3,7 @@
 A file's own source is a mirror like any other.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from time import monotonic
@@ -34,6 +35,8 @@ class Mirror:
     """The least time to allow it for the start of a reply."""
     random_access: bool = True
     """A range costs it no more than its own bytes. Until that is known, it gets one request."""
+    last_resort: bool = False
+    """It is asked only while all the others are down."""
     probed: bool = False
     rationed: bool = False
     """It has refused a request as one too many, so it gets few and long ones."""
@@ -45,6 +48,8 @@ class Mirror:
     queued: int = 0
     failed_range: object | None = None
     """From a failure until its next delivery, it gets only the retries of this range."""
+    failing_since: float = math.inf
+    """Since it last delivered, the first failure that left it with no request open."""
     exceeded_timeout: float = 0.0
     """The longest read timeout that has ended a request since the last progress."""
     delivered: RangeSet = field(default_factory=RangeSet)
@@ -55,14 +60,13 @@ class Mirror:
     ) -> "Mirror":
         source = sources.of(url)
         reader, name = source.reader(url, entry), sources.names.of(url, entry)
-        host = limiter.host(reader.host)
-        return cls(url, reader, host, name, source.reply_timeout, source.random_access)
+        host, last_resort = limiter.host(reader.host), sources.is_last_resort(url, entry)
+        return cls(url, reader, host, name, source.reply_timeout, source.random_access, last_resort)
 
     def unused(self) -> "Mirror":
         """The same URL and reader, for another download."""
-        return Mirror(
-            self.url, self.reader, self.host, self.name, self.reply_timeout, self.random_access
-        )
+        traits = self.reply_timeout, self.random_access, self.last_resort
+        return Mirror(self.url, self.reader, self.host, self.name, *traits)
 
     @property
     def takes_more(self) -> bool:
@@ -71,9 +75,23 @@ class Mirror:
     def note_failure(self, error: Exception) -> None:
         self.rationed |= isinstance(error, TransientError) and error.pushback
 
+    def is_down(self, after: float) -> bool:
+        """Whether it has failed for `after` seconds, for this file or for all, or pauses longer."""
+        host, now = self.host, monotonic()
+        since = min(self.failing_since, host.failing_since if now < host.avoid_until else math.inf)
+        return since + after <= now or host.paused_until > now + after
+
     def note_success(self) -> None:
-        self.failed_range = None
+        self.failed_range, self.failing_since = None, math.inf
         self.host.note_success()
+
+
+def eligible(mirrors: Sequence[Mirror], down_after: float) -> Sequence[Mirror]:
+    """Those that may be asked now."""
+    preferred = [mirror for mirror in mirrors if not mirror.last_resort]
+    if len(preferred) == len(mirrors) or all(mirror.is_down(down_after) for mirror in preferred):
+        return mirrors
+    return preferred
 
 
 def best_of(mirrors: Sequence[Mirror]) -> Mirror | None:

@@ -117,6 +117,8 @@ class RetriedRange(RequestRetry):
         self._mirror.note_failure(error)
         mirror, file = self._mirror, self._file
         mirror.failed_range = mirror.failed_range or self
+        if not mirror.requests:
+            mirror.failing_since = min(mirror.failing_since, monotonic())
         if self._owner.slots > 1:  # The file does not depend on it: it earns no longer timeout.
             mirror.exceeded_timeout = 0.0
         # A request that is running can read on into these bytes, and need not be asked for.

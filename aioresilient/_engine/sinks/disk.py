@@ -102,6 +102,12 @@ class DiskDestination:
             self._emit(FilesPublished(tuple(f"{root}/{entry.path}" for entry in entries)))
         return Path(self._placement.result)
 
+    async def finish_partly(self, entries: Sequence[Entry]) -> None:
+        """In place of `finish`, where only these files could be had."""
+        await self._on_disk(self._layout.finish_partly, entries)
+        if self._layout.staged:
+            self._emit(FilesPublished(tuple(f"{self._layout.root}/{e.path}" for e in entries)))
+
     async def confirm(self) -> None:
         """Some time after `finish`: check that the files are still there."""
         if not await self._on_disk(self._layout.holds, self._finished):

@@ -33,7 +33,7 @@ _ELSEWHERE = ELSEWHERE | {
     "endpoint": "set HF_ENDPOINT",
     "sha256": "give the digest in a manifest, or with checksums=",
     "buckets": "give each node its credentials in its environment",
-    **dict.fromkeys(("headers", "retry", "transport"), "a cluster's nodes use the defaults"),
+    **dict.fromkeys(("retry", "transport"), "a cluster's nodes use the defaults"),
     "max_workers": "use connections=",
 }
 """The advice of `prefetch` for these names is a `Client` or `fetch`, which fill no cluster."""

@@ -1,0 +1,133 @@
+"""--header, --input-file and --keep-going."""
+
+import json
+
+import pytest
+
+from aioresilient import Manifest, errors, sync
+from aioresilient._cli.app import run_command
+from tests.support.data import read_tree, sha256
+from tests.support.locks import lock_of
+from tests.support.models import MODEL, WEIGHTS
+from tests.support.processes import run_cli
+
+
+@pytest.fixture
+def get(tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+
+    def get(*arguments, listing=None):
+        if listing is not None:
+            (tmp_path / "urls").write_text(listing, encoding="utf-8-sig", newline="\r\n")
+            arguments = ("--input-file", "urls", *arguments)
+        return run_command(["get", "--to", "out/", "-q", *arguments]), *capfd.readouterr()
+
+    return get
+
+
+def test_a_header_goes_to_the_source_and_to_no_mirror(get, server, make_server):
+    mirror = make_server()
+    url = server.put("/a", b"a")
+
+    assert (
+        get(url, "--header", "X-Key: a: b", "--mirror", f"{mirror.url}/a", "--prefer-mirrors")[0]
+        == 0
+    )
+
+    assert {request.headers["X-Key"] for request in server.requests} == {"a: b"}
+    assert {request.headers.get("X-Key") for request in mirror.requests} == {None}
+
+
+@pytest.mark.parametrize(
+    "headers", [["SECRET"], ["Range: SECRET"], ["A: SECRET", "a: 2"], ["A: SECRET\nB: 1"]]
+)
+def test_a_bad_header_is_refused_and_not_repeated(get, server, headers):
+    status, _, said = get(server.url, *(f"--header={header}" for header in headers))
+
+    assert (status, "SECRET" in said, server.requests) == (2, False, [])
+
+
+@pytest.mark.parametrize("names", ["a", "aba"])
+def test_a_list_of_urls_lands_in_the_folder(get, server, tmp_path, names):
+    urls = [server.put(f"/{name}", name.encode()) for name in names]
+
+    status, out, _ = get(listing="# A comment\n\n" + " \n".join(urls))
+
+    assert (status, len(out.splitlines())) == (0, len(set(names)))
+    assert read_tree(tmp_path / "out") == {name: name.encode() for name in names}
+
+
+def test_aria2s_mirrors_names_and_checksums_are_read(get, server, tmp_path):
+    a, b = server.put("/a", b"a"), server.put("/b", b"b")
+    listing = f"{server.url}/lost\t{a}\n  dir=deep\n  out=x\n  checksum=sha-256={sha256(b'a')}\n{b}"
+
+    assert get("--header", "X-Key: 1", listing=listing) == (0, f"{tmp_path / 'out'}\n", "")
+
+    assert read_tree(tmp_path / "out") == {"deep/x": b"a", "b": b"b"}
+    assert {request.headers["X-Key"] for request in server.requests} == {"1"}
+
+
+@pytest.mark.parametrize(
+    ("listing", "says"),
+    [
+        ("# Nothing\n", "lists nothing"),
+        ("{url}\n split=4", "line 2 of the input file has 'split'"),
+        (" out=a", "before any URL"),
+        ("{url}\n out=../a", "is refused"),
+        ("{url}\n checksum=adler32=1", "unknown checksum"),
+        ("{url}\n out=b\norg/model", "line 3 of the input file is no URL"),
+    ],
+)
+def test_a_bad_list_is_refused(get, server, listing, says):
+    status, _, said = get(listing=listing.format(url=f"{server.url}/a"))
+
+    assert (status, says in said, server.requests) == (2, True, [])
+
+
+def test_keep_going_fetches_the_rest_and_names_each_failure(hub, server, tmp_path):
+    hub.add("org/model", MODEL)
+    urls = [f"{server.url}/lost?token=secret", "org/absent", server.put("/a", b"a"), "org/model"]
+
+    done = run_cli(
+        "get", "-i", "-", "--keep-going", "--json", "--to", tmp_path, input="\n".join(urls)
+    )
+
+    *_, summary, error = map(json.loads, done.stdout.splitlines())
+    assert (done.returncode, error["error"], "secret" in done.stdout) == (3, "NotFoundError", False)
+    assert [failed["name"] for failed in summary["failed"]] == [f"{server.url}/lost", "org/absent"]
+    assert ((tmp_path / "a").read_bytes(), read_tree(tmp_path / "model")) == (b"a", MODEL)
+
+
+def test_a_new_folder_gets_what_arrived_and_the_next_run_only_the_rest(hub, tmp_path):
+    hub.add("org/model", MODEL)
+    refusal = hub.refuse(404, when="/pooling/")
+
+    with pytest.raises(errors.NotFoundError, match=r"1 download failed \('pooling/config"):
+        sync.prefetch("org/model", tmp_path / "out", keep_going=True)
+
+    assert set(read_tree(tmp_path / "out")) == set(MODEL) - {"pooling/config.json"}
+    refusal.remove()
+    hub.reset()
+    assert read_tree(sync.prefetch("org/model", tmp_path / "out", keep_going=True)) == MODEL
+    assert hub.file_bytes() == len(MODEL["pooling/config.json"])
+
+
+def test_a_file_that_has_changed_since_its_manifest_stops_no_other(server, tmp_path):
+    changed, same = (lock_of(server.put(f"/{name}", b"1")).files[0] for name in "ab")
+    server.put("/a", b"2")
+
+    with pytest.raises(errors.IntegrityError, match=r"1 download failed \('a'"):
+        sync.prefetch(Manifest([changed, same]), tmp_path / "out", keep_going=True)
+
+    assert read_tree(tmp_path / "out") == {"b": b"1"}
+
+
+def test_a_snapshot_with_a_failure_gets_no_ref(hub, hub_cache):
+    hub.add("org/model", MODEL)
+    hub.refuse(404, when=WEIGHTS)
+
+    with pytest.raises(errors.NotFoundError):
+        sync.prefetch("org/model", keep_going=True)
+
+    assert len(list(hub_cache.glob("*/blobs/*"))) == len(MODEL) - 1
+    assert not list(hub_cache.glob("*/refs/*"))
