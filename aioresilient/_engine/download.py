@@ -70,6 +70,10 @@ class Download:
         finally:
             if self._sink is not None and not self._published:
                 wrong = isinstance(error, SourceChangedError | DigestMismatchError)
+                if wrong and (reuse := self._candidate.reuse):
+                    wrong = False  # Blame the other versions first, and keep what was fetched.
+                    for start, end in reuse.shared:
+                        self._sink.written.remove(start, end)
                 await self._sink.abort(keep=not wrong)
 
     async def read_ranges(self) -> None:
@@ -87,7 +91,8 @@ class Download:
         if self._sink is not None:
             file.start_from(self._sink)
         mirrors, limit = candidate.mirrors, candidate.give_up_after
-        await RangeDownloader(self._limits, file, mirrors, give_up_after=limit).run()
+        fetch = RangeDownloader(self._limits, file, mirrors, give_up_after=limit).run
+        await (candidate.reuse.beside(fetch, file) if candidate.reuse else fetch())
         self._size = file.size
 
     async def verify(self) -> None:

@@ -1,8 +1,8 @@
 """Which of a file's mirrors to try next. This is a choice of where; the retry policy says when.
 
-Local copies come first. With a digest, all mirrors then share the file. If that gives wrong bytes,
-each is tried alone, which shows which is at fault. Without a digest nothing could show that, so
-mirrors are only ever tried alone.
+Local copies come first. With a digest, all mirrors then share the file, at first with any other
+version of it that is here. If that gives wrong bytes, each is tried alone, which shows which is at
+fault. Without a digest nothing could show that, so mirrors are only ever tried alone.
 
 One attempt goes through the mirrors once. If any deserves another turn, the attempt ends in a
 `RestartError`, for the policy to judge.
@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 from time import monotonic
 
 from aioresilient._engine.ranges.mirror import Mirror, log_failover
+from aioresilient._engine.reuse import Reuse
 from aioresilient._engine.sinks.base import FileClaim, LocalCopy
 from aioresilient._model.entry import Entry
 from aioresilient._model.failures import (
@@ -50,6 +51,8 @@ class Candidate:
     """Names the bytes that they should give."""
     copy_of: ContentId | None = None
     """What the bytes are, if the mirror is a local copy."""
+    reuse: Reuse | None = None
+    """Other versions of the file give some of its ranges."""
     alone: bool = False
     split: bool = True
     give_up_after: float | None = None
@@ -57,10 +60,16 @@ class Candidate:
 
 class Failover:
     def __init__(
-        self, entry: Entry, copies: Sequence[LocalCopy], sources: SourceTable, limits: RequestLimits
+        self,
+        entry: Entry,
+        copies: Sequence[LocalCopy],
+        sources: SourceTable,
+        limits: RequestLimits,
+        reuse: Reuse | None = None,
     ) -> None:
         self._entry = entry
         self._copies = copies
+        self._reuse = reuse
         self._sources = sources
         self._limits = limits
         self._attempt = 1
@@ -80,8 +89,11 @@ class Failover:
 
     def _remote_candidates(self, claim: FileClaim) -> Iterator[Candidate]:
         entry = self._entry
+        if self._reuse is not None:
+            yield Candidate(self._all_mirrors(), str(entry.digest), reuse=self._reuse)
+            self._reuse = None
         if self._untried is None and entry.digest is not None:
-            mirrors = [self._mirror(url) for url in self._sources.required_urls(entry)]
+            mirrors = self._all_mirrors()
             yield Candidate(list(mirrors), str(entry.digest))
             mirrors.sort(key=lambda mirror: (mirror.last_resort, mirror.delivered.total))
             self._try_again = [mirror.url for mirror in mirrors]
@@ -100,6 +112,9 @@ class Failover:
             yield
         except (ContentError, TransferError) as failure:
             if candidate.copy_of is not None and isinstance(failure, ContentError | NotFoundError):
+                return
+            if candidate.reuse is not None and isinstance(failure, ContentError):
+                logger.info("Not reusing %s: %s", printable(self._entry.path), failure)
                 return
             if isinstance(failure, DiskError):
                 raise
@@ -174,6 +189,9 @@ class Failover:
             return mirror.last_resort, failing, bool(begun) and identity_of(None, url) not in begun
 
         return sorted(self._sources.required_urls(self._entry), key=rank)
+
+    def _all_mirrors(self) -> list[Mirror]:
+        return [self._mirror(url) for url in self._sources.required_urls(self._entry)]
 
     def _mirror(self, url: str) -> Mirror:
         return Mirror.at(url, self._entry, self._sources, self._limits.limiter)

@@ -5,6 +5,7 @@ from contextlib import AbstractAsyncContextManager
 
 from aioresilient._engine.download import Download, Suspect
 from aioresilient._engine.failover import Candidate, Failover
+from aioresilient._engine.reuse import Reuse
 from aioresilient._engine.sinks.base import Destination, FileClaim, ForwardingDestination, LocalCopy
 from aioresilient._model.entry import Entry
 from aioresilient._model.failures import ContentError, DestinationError, MirrorsFailedError
@@ -30,10 +31,11 @@ class FileTransfer:
         copies: Sequence[LocalCopy],
         sources: SourceTable,
         limits: RequestLimits,
+        reuse: Reuse | None = None,
     ) -> None:
         self.entry = entry
         self.counters = Counters(entry.size)
-        self.failover = Failover(entry, copies, sources, limits)
+        self.failover = Failover(entry, copies, sources, limits, reuse)
         self._destination = destination
         forwarding = isinstance(destination, ForwardingDestination)
         self._read_counters = _ReadCounters(self.counters) if forwarding else self.counters

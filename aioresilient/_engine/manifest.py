@@ -1,9 +1,10 @@
 """All files of one source, into one destination."""
 
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from pathlib import Path
 
 from aioresilient._engine.file import FileAttempt, FileTransfer
+from aioresilient._engine.reuse import FindReuse, Reuse, no_reuse
 from aioresilient._engine.single_flight import SingleFlight
 from aioresilient._engine.sinks.base import Destination, LocalCopy
 from aioresilient._model.entry import Entry
@@ -39,11 +40,14 @@ class ManifestTransfer:
         sources: SourceTable,
         shared: SharedLimits,
         tracker: ProgressTracker,
+        find_reuse: FindReuse = no_reuse,
     ) -> None:
         self._destination = destination
         self._sources = sources
         self._shared = shared
         self._tracker = tracker
+        self._find_reuse = find_reuse
+        self._reuse: Mapping[str, Reuse] = {}
         self._absent: set[str] = set()
         """Optional files that their source does not have."""
 
@@ -53,6 +57,7 @@ class ManifestTransfer:
         if missing:
             await self._prepare_sources(missing)
             await self._destination.prepare(missing)
+            self._reuse = await self._find_reuse(missing)
         return missing
 
     async def for_each(self, entries: Sequence[Entry], attempt: FileAttempt) -> None:
@@ -95,7 +100,8 @@ class ManifestTransfer:
 
         def make(copies: Sequence[LocalCopy]) -> FileTransfer:
             copies = [*copies, *destination.local_copies(entry)]
-            return FileTransfer(entry, destination, copies, sources, shared.requests)
+            reuse = self._reuse.get(entry.path)
+            return FileTransfer(entry, destination, copies, sources, shared.requests, reuse)
 
         # Without a digest, what a URL gives may depend on who asks.
         key = entry.digest or sources.request_key(entry)

@@ -11,6 +11,7 @@ from aioresilient._engine.keep_going import Failures, KeepGoingTransfer
 from aioresilient._engine.manifest import ManifestTransfer, PartialTransfer, SharedLimits
 from aioresilient._engine.peers import Peers, PeerTransfer
 from aioresilient._engine.ranges.memory import RangeReader
+from aioresilient._engine.reuse.finder import ReuseFinder
 from aioresilient._engine.sinks.disk import DiskDestination
 from aioresilient._engine.sinks.disk_claim import Batches
 from aioresilient._engine.sinks.size_limit import SizeLimit
@@ -63,6 +64,7 @@ class Operation:
             request.cache_dir or hub_env.cache_dir(), symlinks=not hub_env.symlinks_disabled()
         )
         self._resolver = Resolver(request, sources, self._retrier, self._disk, self._cache, hubs)
+        self._reuse = ReuseFinder(request, sources.hub, self._retrier, self._cache, shared.requests)
         self._destinations: list[DiskDestination] = []
         self._failure: RestartError | None = None
         """Of the last attempt."""
@@ -150,7 +152,8 @@ class Operation:
     async def _open_destinations(self, resolved: list[Resolved]) -> list[ManifestTransfer]:
         limit = await self._check_size(resolved)
         self.tracker.emit(SourcesResolved(tuple(resolved)))
-        destinations = list(map(self.destination, await self._place_all(resolved)))
+        placements = await self._place_all(resolved)
+        destinations = list(map(self.destination, placements))
         self._destinations = destinations
         if self.request.fresh and not self.resuming:
             await map_bounded(DiskDestination.start_afresh, destinations, limit=SOURCES_AT_ONCE)
@@ -166,7 +169,12 @@ class Operation:
             kind = partial(PeerTransfer, self._peers)
         elif self.request.partial:
             kind = PartialTransfer
-        return [kind(limit.apply_to(destination), *parts) for destination in destinations]
+        return [
+            kind(limit.apply_to(destination), *parts, partial(self._reuse.find, source, placement))
+            for source, placement, destination in zip(
+                resolved, placements, destinations, strict=True
+            )
+        ]
 
     async def _check_size(self, resolved: list[Resolved]) -> SizeLimit:
         """Refuse what is over `max_bytes`, as far as that can be told before the transfer."""

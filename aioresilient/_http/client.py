@@ -63,7 +63,14 @@ class HttpClient:
         self._warned_of: set[str] = set()
 
     async def get(
-        self, url: str, credentials: Credentials, *, limit: int, silence: float, hub: bool = False
+        self,
+        url: str,
+        credentials: Credentials,
+        *,
+        limit: int,
+        silence: float,
+        hub: bool = False,
+        span: ByteRange | None = None,
     ) -> Page:
         """Read a whole reply of at most `limit` bytes, which may pause for `silence` seconds."""
         address, loop = parse_address(url), asyncio.get_running_loop()
@@ -74,8 +81,10 @@ class HttpClient:
                     if not timer.expired():
                         timer.reschedule(loop.time() + silence)
 
-                response = await self.request("GET", address, credentials, on_response=reset_timer)
-                if response.status in SUCCESS and response.status != 206:
+                response = await self.request(
+                    "GET", address, credentials, span, on_response=reset_timer
+                )
+                if response.status in SUCCESS and (span or response.status != 206):
                     body = await _read_all(response, url, limit, reset_timer)
                     if hub and response.length is None and _is_unfinished_json(body):
                         raise transient_error(address, "the reply was cut short")

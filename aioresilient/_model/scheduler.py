@@ -67,6 +67,14 @@ class Scheduler:
         for start, end in spans:
             self._free.remove(start, end)
 
+    def withdraw(self, start: int, end: int) -> list[tuple[int, int]]:
+        """Leave out the free parts of a range, which the caller then has to write. Returns them."""
+        parts = []
+        while (gap := self._free.first_from(start)) and gap[0] < end:
+            parts.append((gap[0], min(gap[1], end)))
+            self._free.remove(*parts[-1])
+        return parts
+
     def cut_off(self, size: int) -> None:
         """Take in the size of the file, once it is known."""
         self._free.remove(size, ENDLESS)

@@ -23,6 +23,8 @@ class Timeouts:
     """After which a host that has never accepted a connection is given up."""
     failover: float = 5.0
     """Without progress, after which a file goes on to a mirror that was not being asked."""
+    comparison: float = 1.5
+    """That one call's downloads may wait in vain to learn what other versions share with them."""
     checkpoint: float = 0.1
     """Between the entries of a journal."""
     heartbeat: float = 1.0

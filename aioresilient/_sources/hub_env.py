@@ -45,6 +45,10 @@ def symlinks_disabled() -> bool:
     return _is_true("HF_HUB_DISABLE_SYMLINKS")
 
 
+def xet_disabled() -> bool:
+    return _is_true("HF_HUB_DISABLE_XET")
+
+
 def download_timeout() -> float:
     """Seconds of silence that the user allows a server, or 0."""
     return max(map(_seconds, ("HF_HUB_DOWNLOAD_TIMEOUT", "HF_HUB_ETAG_TIMEOUT")))

@@ -1,10 +1,16 @@
 """The Hub's endpoint as a source: HTTP, with the token and the variables of huggingface_hub."""
 
+from typing import TYPE_CHECKING
+
+from aioresilient._model.ranges import ByteRange
 from aioresilient._model.urls import origin_of
 from aioresilient._sources import hub_env
 from aioresilient._sources.clients import Clients
 from aioresilient._sources.http.source import HttpSource
 from aioresilient._tasks.pools import disk_threads
+
+if TYPE_CHECKING:
+    from aioresilient._http.client import Page
 
 
 class HubSource(HttpSource):
@@ -27,6 +33,16 @@ class HubSource(HttpSource):
         self._headers = credentials.setdefault(self.origin, {})
         self._token = token
         self._prepared = False
+
+    async def get_once(
+        self, url: str, token: str | None, span: ByteRange | None, *, limit: int, silence: float
+    ) -> "Page":
+        """One try. With `token`, none of the call's credentials is sent, to whatever origin."""
+        own = {origin_of(url): {"Authorization": f"Bearer {token}"}}
+        credentials = self._credentials if token is None else own
+        return await self._clients.http.get(
+            url, credentials, limit=limit, silence=silence, span=span
+        )
 
     async def token(self) -> str | None:
         if hub_env.token_may_block(self._token):
