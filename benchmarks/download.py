@@ -9,7 +9,9 @@ import json
 import sys
 from pathlib import Path
 
-from harness import machine
+sys.path.append(str(Path(__file__).resolve().parents[1]))
+
+from harness import machine, namespace
 from harness.bench import Bench
 from harness.bucket import s3
 from harness.busy import busy
@@ -18,7 +20,7 @@ from harness.conduct import CONDUCT
 from harness.dataset import WrongOutput
 from harness.measure import ToolFailed
 from harness.races import RACES
-from harness.tools import EXTRA_TOOLS, TOOLS
+from harness.tools import EXTRA_TOOLS, TOOLS, XET_TOOLS
 
 CASES = {"ceiling": ceiling, **RACES, "s3": s3, "busy": busy, **CONDUCT}
 CHART = Path(__file__).resolve().parents[1] / "docs" / "img" / "benchmark.png"
@@ -78,6 +80,8 @@ def run_cases(bench, names):
 
 def main():
     given = parse_arguments()
+    if set(given.tools) & set(XET_TOOLS):
+        namespace.enter()
     sys.stdout.reconfigure(line_buffering=True)
     bench = Bench(
         given.tools, given.runs, given.limit, given.scale, given.memory_dir, given.disk_dir

@@ -9,7 +9,7 @@ from harness.dataset import Dataset, GiB, KiB, MiB
 from harness.machine import touch_memory
 from harness.measure import measure
 from harness.nginx import Nginx
-from harness.origin import Origin
+from harness.origin import Origin, XetOrigin
 from harness.shape import Shape
 from harness.tools import Job
 
@@ -61,9 +61,10 @@ class Bench:
             yield Dataset.generate(folder, sizes)
 
     @contextlib.contextmanager
-    def server(self, dataset, shape):
+    def server(self, dataset, shape, *, xet=False):
         """An origin of this shape, or nginx with TLS for None."""
-        with self.folder() as home, Origin(dataset, shape) if shape else Nginx(dataset, home) as it:
+        origin = XetOrigin if xet else Origin
+        with self.folder() as home, origin(dataset, shape) if shape else Nginx(dataset, home) as it:
             yield it
 
     def run(self, tool, dataset, server, kind="repository", *, on_disk=False):

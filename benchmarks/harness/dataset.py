@@ -2,11 +2,13 @@
 
 import hashlib
 import random
-from dataclasses import dataclass
+import shutil
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 KiB, MiB, GiB = 1 << 10, 1 << 20, 1 << 30
 LFS_SUFFIXES = (".safetensors", ".bin")
+TENSORS = 60  # In each file of weights.
 
 
 class WrongOutput(Exception):
@@ -20,23 +22,26 @@ class File:
     sha256: str
     git_hash: str | None  # None for an LFS file.
 
+    @property
+    def lfs(self):
+        return self.git_hash is None
+
 
 @dataclass(frozen=True)
 class Dataset:
     folder: Path
     files: list[File]
+    earlier: "Dataset | None" = None
 
     @classmethod
     def generate(cls, folder, sizes):
-        """Fill a folder from `{path: size}`. No two files, and no two MiB of one, are alike."""
-        noise = random.Random(0).randbytes(MiB)
+        """Fill a folder from `{path: size}`. Nothing repeats, or Xet would store it once."""
         for path, size in sizes.items():
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            noise = random.Random(path)
             with open(folder / path, "wb") as file:
                 for offset in range(0, size, MiB):
-                    stamp = hashlib.sha256(f"{path} {offset}".encode()).digest()
-                    length = min(MiB, size - offset)
-                    file.write((stamp + noise[:length])[:length])
+                    file.write(noise.randbytes(min(MiB, size - offset)))
         return cls.scan(folder)
 
     @classmethod
@@ -44,6 +49,17 @@ class Dataset:
         """Describe the files that a folder already holds."""
         paths = sorted(path for path in folder.rglob("*") if path.is_file())
         return cls(folder, [_describe(path, folder) for path in paths])
+
+    def updated(self, folder, share):
+        """A next version in `folder`, in which this share of the tensors has changed."""
+        shutil.copytree(self.folder, folder, dirs_exist_ok=True)
+        for each in (file for file in self.files if file.lfs):
+            noise, length = random.Random(f"next {each.path}"), each.size // TENSORS
+            with open(folder / each.path, "r+b") as file:
+                for tensor in noise.sample(range(TENSORS), round(share * TENSORS)):
+                    file.seek(tensor * length)
+                    file.write(noise.randbytes(length))
+        return replace(self.scan(folder), earlier=self)
 
     @property
     def size(self):

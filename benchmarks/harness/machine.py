@@ -15,7 +15,7 @@ def processor():
 
 
 def versions():
-    packages = {name: version(name) for name in ("huggingface_hub", "hf_transfer")}
+    packages = {name: version(name) for name in ("huggingface_hub", "hf_xet", "hf_transfer")}
     programs = {
         name: re.search(r"\d+(\.\d+)+", _output(name, "--version"))[0]
         for name in ("aria2c", "curl")

@@ -23,6 +23,7 @@ class Traffic:
     requests: int = 0
     connections: int = 0
     sent: int = 0  # Bytes of files.
+    xorbs: int = 0  # Requests for Xet's data.
     received: int = 0  # Bytes of uploads.
     stored: dict = field(default_factory=dict)  # The size of each uploaded object, by its key.
     cpu: float = 0.0
@@ -48,7 +49,8 @@ def environment(home, **settings):
         if not name.startswith(_OWN_SETTINGS + _BUCKET_SETTINGS)
         and not name.upper().endswith(_NETWORK_SETTINGS)
     }
-    quiet = {f"HF_HUB_DISABLE_{what}": "1" for what in ("XET", "TELEMETRY", "PROGRESS_BARS")}
+    quiet = {f"HF_HUB_DISABLE_{what}": "1" for what in ("TELEMETRY", "PROGRESS_BARS")}
+    quiet["HF_XET_TELEMETRY_ENABLED"] = "0"
     given = {name: str(value) for name, value in settings.items() if value is not None}
     return {**inherited, **quiet, "HOME": str(home), **given}
 

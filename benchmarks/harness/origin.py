@@ -1,5 +1,6 @@
 """A shaped Hub, CDN and file server on loopback, in a process of its own."""
 
+import os
 import pickle
 import subprocess
 import sys
@@ -20,6 +21,7 @@ class Origin:
         self._process = subprocess.Popen(
             [sys.executable, "-m", self._module],
             cwd=Path(__file__).parents[1],
+            env={**os.environ, "PYTHONPATH": str(Path(__file__).parents[2])},  # For tests.support.
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
         )
@@ -46,6 +48,12 @@ class Origin:
         self._process.stdin.write(message)
         self._process.stdin.flush()
         return pickle.load(self._process.stdout)
+
+
+class XetOrigin(Origin):
+    """The same with a Xet service. A dataset's earlier version is at `EARLIER_COMMIT`."""
+
+    _module = "harness.xet_server"
 
 
 class S3Origin(Origin):

@@ -22,10 +22,12 @@ SHARED_LINK_PIECE = 1 << 16  # Small, so that many connections take turns often.
 
 
 class ShapedServer:
+    routes = Routes
+
     def __init__(self, dataset, shape):
         hub, cdn = (socket.create_server((f"127.0.0.{n}", 0), backlog=4096) for n in (1, 2))
         self.url, cdn_url = ("http://{}:{}".format(*sock.getsockname()) for sock in (hub, cdn))
-        self._routes = Routes(dataset.folder, dataset.files, hub_url=self.url, cdn_url=cdn_url)
+        self._routes = self.routes(dataset, hub_url=self.url, cdn_url=cdn_url)
         self.cdn_url = cdn_url
         self._shape = shape
         self._link = Pacer(shape.link_rate) if shape.link_rate else None

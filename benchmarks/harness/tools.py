@@ -1,8 +1,9 @@
 """The command line of each downloader.
 
-aioresilient and huggingface_hub list the repository themselves. aria2, hf_transfer and curl are
-handed a ready list of its resolve URLs. aioresilient and aria2 check digests as part of their
-work; the others check none, except that a single URL is followed by `openssl dgst -sha256`.
+aioresilient and huggingface_hub list the repository themselves. The latter races over plain HTTP,
+and with hf_xet in its default and its high-performance mode. aria2, hf_transfer and curl are handed
+a ready list of resolve URLs. aioresilient and aria2 check digests as part of their work; the others
+check none, except that a single URL is followed by `openssl dgst -sha256`.
 """
 
 import shlex
@@ -28,11 +29,12 @@ class Job:
     server: object
     home: Path
     kind: str = "repository"  # Or "url", for one plain file, or "cache", for a pinned commit.
+    commit: str = COMMIT
 
     @property
     def output(self):
         if self.kind == "cache":
-            return self.home / f"hf/hub/models--{REPO.replace('/', '--')}/snapshots/{COMMIT}"
+            return self.home / f"hf/hub/models--{REPO.replace('/', '--')}/snapshots/{self.commit}"
         return self.home / "out"
 
     @property
@@ -41,6 +43,7 @@ class Job:
             self.home,
             HF_HOME=self.home / "hf",
             HF_ENDPOINT=self.server.url,
+            HF_XET_DATA_DEFAULT_CAS_ENDPOINT=self.server.url,
             SSL_CERT_FILE=self.server.ca_file,
         )
 
@@ -57,7 +60,7 @@ class Job:
 
 def get_arguments(job):
     if job.kind == "cache":
-        return ["get", REPO, "--revision", COMMIT, "-q"]
+        return ["get", REPO, "--revision", job.commit, "-q"]
     if job.kind == "url":
         [file] = job.dataset.files
         url = job.server.file_url(file.path)
@@ -70,13 +73,26 @@ def aioresilient(job):
 
 
 def huggingface_hub(job):
+    return _official_client(job, "HF_HUB_DISABLE_XET=1")
+
+
+def hf_xet(job):
+    return _official_client(job)
+
+
+def hf_xet_high(job):
+    return _official_client(job, "HF_XET_HIGH_PERFORMANCE=1")
+
+
+def _official_client(job, *variables):
     to = f"local_dir={str(job.output)!r}"
     call = {
         "repository": f"snapshot_download({REPO!r}, {to}, max_workers={PARALLEL_FILES})",
-        "cache": f"snapshot_download({REPO!r}, revision={COMMIT!r})",
+        "cache": f"snapshot_download({REPO!r}, revision={job.commit!r})",
         "url": f"hf_hub_download({REPO!r}, {job.dataset.files[0].path!r}, {to})",
     }[job.kind]
-    return _then_hash(job, [sys.executable, "-c", f"import huggingface_hub as hub; hub.{call}"])
+    code = f"import huggingface_hub as hub; hub.{call}"
+    return _then_hash(job, ["env", *variables, sys.executable, "-c", code])
 
 
 def hub_under_run(job):
@@ -115,7 +131,17 @@ def _then_hash(job, command):
 
 TOOLS = {
     tool.__name__: tool
-    for tool in (aioresilient, huggingface_hub, hub_under_run, aria2, hf_transfer, curl)
+    for tool in (
+        aioresilient,
+        hf_xet,
+        hf_xet_high,
+        huggingface_hub,
+        hub_under_run,
+        aria2,
+        hf_transfer,
+        curl,
+    )
 }
+XET_TOOLS = ("hf_xet", "hf_xet_high")
 # hf_transfer takes one file at a time. No client runs it in a pool of processes, but one could.
 EXTRA_TOOLS = {"hf_transfer_pool": lambda job: hf_transfer(job, PARALLEL_FILES)}
