@@ -115,7 +115,9 @@ def test_a_lock_file_reuses_what_an_earlier_one_brought(hub, tmp_path):
 
 
 @pytest.mark.parametrize("folder", [False, True], ids=["cache", "folder"])
-def test_what_huggingface_hub_fetched_is_reused(hub, make_hub, tmp_path, monkeypatch, caplog, folder):
+def test_what_huggingface_hub_fetched_is_reused(
+    hub, make_hub, tmp_path, monkeypatch, caplog, folder
+):
     official = pytest.importorskip("huggingface_hub")
     repo, to = hub.add(REPO, {NAME: OLD}), tmp_path if folder else None
     without_xet = make_hub()  # hf_xet runs only in a network namespace.
@@ -376,7 +378,11 @@ def journalled(folder):
 def test_it_resumes_after_a_kill(hub, tmp_path):
     new = with_tensors_changed(*range(60, 80))
     publish(hub, new, tmp_path)
-    hub.cdn.bend(stall_after=0, when=lambda request: (request.range or [0])[0] > 17 * MiB)
+
+    def stall_at_17_mib(request, reply):
+        reply.stall_after = max(0, 17 * MiB - (request.range or [0])[0])
+
+    hub.cdn.bend(stall_at_17_mib, when=lambda request: request.method == "GET")
     with start_cli("get", REPO, "--to", tmp_path):
         wait_until(lambda: journalled(tmp_path) > 16 * MiB)
     hub.cdn.unbend()

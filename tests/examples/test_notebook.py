@@ -105,7 +105,8 @@ def test_a_bar_updates_in_place_and_an_interrupt_keeps_what_has_arrived(hub, cal
 def test_an_interrupt_ends_a_cell_that_shows_no_progress(hub, call):
     hub.add("org/model", MODEL)
     with kernel() as (manager, client), held(hub.cdn):
-        client.execute(f"from aioresilient import prefetch, start_prefetch\n{call}('org/model')")
+        imports = "from aioresilient import prefetch, start_prefetch, sync"
+        client.execute(f"{imports}\n{call}('org/model')")
         wait_until(lambda: hub.cdn.active)
         manager.interrupt_kernel()
         while (reply := client.get_shell_msg(timeout=20))["msg_type"] != "execute_reply":

@@ -20,6 +20,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 from hypothesis.stateful import run_state_machine_as_test as run_machine
 
+from aioresilient import Manifest
 from aioresilient._cli.app import run_command
 from aioresilient.testing import max_attempts, no_waits
 from tests.support.data import KiB, read_tree
@@ -208,7 +209,7 @@ class Destinations(RuleBasedStateMachine):
             assert self.trouble in NO_HUB
             return
         manifest, lock = json.loads(out), self.base / f"{len(self.locks)}.lock.json"
-        commit = manifest["source"].rpartition("@")[2]
+        commit = Manifest.from_json(out).source.rpartition("@")[2]
         assert commit in self.possible(["org/model"], self.repo.sha)
         assert {file["path"] for file in manifest["files"]} == self.files_at(commit).keys()
         lock.write_bytes(out)

@@ -33,7 +33,7 @@ import re
 from urllib.parse import parse_qs, quote, unquote, urlencode
 
 from tests.support.cdn import Cdn
-from tests.support.messages import Reply, file_reply, json_reply
+from tests.support.messages import Reply, bytes_of_files, file_reply, json_reply
 from tests.support.repo import Repo
 from tests.support.server import Server
 
@@ -82,7 +82,7 @@ class Hub(Server):
         ]
 
     def file_bytes(self, path=""):
-        return sum(request.sent for request in self.file_requests(path))
+        return bytes_of_files(self.file_requests(path))
 
     def reset(self):
         super().reset()

@@ -114,3 +114,9 @@ def corrupt(request, reply):
     """A bend: the right number of bytes, with the first one wrong."""
     if reply.body:
         reply.body = bytes([reply.body[0] ^ 0xFF]) + reply.body[1:]
+
+
+def bytes_of_files(requests):
+    """Without the byte of a range probe, which is made or not as the timing falls."""
+    probes = [r for r in requests if r.range and r.range[0] and r.range[1] == r.range[0] + 1]
+    return sum(request.sent for request in requests) - sum(request.sent for request in probes)

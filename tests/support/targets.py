@@ -19,6 +19,7 @@ from pathlib import Path
 from aioresilient import Manifest, sync
 from aioresilient._store.journal import parse_journal
 from tests.support.data import sha256
+from tests.support.messages import bytes_of_files
 
 WITH_DIGEST = ("cache", "new-folder", "old-folder", "file")
 KINDS = (*WITH_DIGEST, "new-folder-no-digest", "old-folder-no-digest", "file-no-digest")
@@ -57,7 +58,7 @@ class Target:
         plain = [
             request for request in self.hub.matching("/plain/") if request.status in (200, 206)
         ]
-        return self.hub.file_bytes() + sum(request.sent for request in plain)
+        return self.hub.file_bytes() + bytes_of_files(plain)
 
     def bend(self, fn=None, *, when="", **options):
         """Bend the replies that carry a file whose path holds `when`, on either server."""

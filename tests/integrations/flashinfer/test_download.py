@@ -80,7 +80,8 @@ def test_a_403_from_elsewhere_and_a_404_are_final(make_server, server, path):
     elsewhere.refuse(403)
     for origin in (elsewhere, server):
         assert download_file(f"{origin.url}/absent", path) is False
-        assert len(origin.requests) == 1
+    assert len(server.requests) == 1
+    assert [bool(request.range) for request in elsewhere.requests] == [True, False]
 
 
 def test_a_dead_host_a_bad_url_and_a_folder_that_cannot_be_made_give_false(url, path, tmp_path):
