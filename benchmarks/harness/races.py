@@ -111,7 +111,7 @@ class Update(Race):
     changed: float = 0.05
     most_sent: float = 0.1
 
-    def _admits(self, tool):
+    def _admits(self, tool, bench):
         return tool in (OURS, *XET_TOOLS)
 
     @contextlib.contextmanager
