@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_IN_ADVANCE = 8
 NO_ANSWER = (NotFoundError, AccessDeniedError, ManifestError)
 """How a request ends that an endpoint does not offer, to this user or at all."""
 
@@ -85,6 +86,10 @@ class HubApi:
         self._http = http
         self._retrier = retrier.timed_by(self.timer)
         self._shared = shared
+
+    def preconnect(self) -> None:
+        """So that the files' first requests, which follow the listing, find connections open."""
+        self._http.preconnect(self.endpoint, _IN_ADVANCE)
 
     async def revision(self) -> Revision:
         source = self._source

@@ -82,6 +82,9 @@ class HubListing:
     async def _pin_at(self, api: HubApi) -> Pin:
         if self._source.path and (pin := await self._by_head(api, self._source.path)):
             return pin
+        stored = self._stored
+        if not stored.wanted and await self._disk.run(stored.folder, stored.commit) is None:
+            api.preconnect()
         revision = await api.revision()
         pin = await self.stored_pin(revision.commit)
         if pin is not None and self._has_all(pin, revision):

@@ -12,6 +12,8 @@ from time import monotonic
 
 _CHECK_EVERY = 0.02
 _LEAST_WAIT = 0.05
+_ASSUMED_QUICKEST = 0.25
+"""Until an origin has replied at all."""
 
 
 class BacklogWatch:
@@ -28,7 +30,7 @@ class BacklogWatch:
         key, since = object(), monotonic()
         self._waiting[origin][key] = since
         if self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(_CHECK_EVERY, self._check)
+            self._schedule()
         try:
             yield
             took = monotonic() - since
@@ -38,10 +40,16 @@ class BacklogWatch:
             if not self._waiting[origin]:
                 del self._waiting[origin]
 
-    def _check(self) -> None:
-        for origin, waiting in self._waiting.items():
+    def _schedule(self) -> None:
+        due = monotonic() + _CHECK_EVERY
+        self._timer = asyncio.get_running_loop().call_later(_CHECK_EVERY, self._check, due)
+
+    def _check(self, due: float) -> None:
+        loop_lags = monotonic() - due > _CHECK_EVERY  # Then a reply may just be unread.
+        for origin, waiting in () if loop_lags else self._waiting.items():
             waited = monotonic() - next(iter(waiting.values()))
-            if waited > _LEAST_WAIT + 2 * self._quickest.get(origin, 0.0):
+            if waited > _LEAST_WAIT + 2 * self._quickest.get(origin, _ASSUMED_QUICKEST):
                 self._on_late(origin)
-        loop = asyncio.get_running_loop()
-        self._timer = loop.call_later(_CHECK_EVERY, self._check) if self._waiting else None
+        self._timer = None
+        if self._waiting:
+            self._schedule()

@@ -1,6 +1,7 @@
 """Sends each request on an idle connection, or else on a new one."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 
 from aioresilient._http.address import Address, Origin
 from aioresilient._http.native.backlog import BacklogWatch
@@ -31,8 +32,10 @@ class NativeTransport:
         origin, pool = address.origin, self._pool
         try:
             if connection := pool.take_idle(origin):
+                is_new = not connection.head_bytes  # It was opened in advance.
                 try:
-                    return await connection.send(method, address, headers, pool.release, body)
+                    with self._backlog.first_request(origin.key) if is_new else nullcontext():
+                        return await connection.send(method, address, headers, pool.release, body)
                 except OSError:
                     # If the server closed it while it was idle, that is no failure of this request.
                     if connection.head_bytes:

@@ -78,6 +78,10 @@ class HttpSource(Source):
             locate=has_ranges and "/resolve/" in url,
         )
 
+    def preconnect(self, url: str, count: int) -> None:
+        http = self._clients.http
+        http.preconnect(url, min(count, http.spare()))
+
     async def get_api_page(self, url: str, retrier: Retrier, *, limit: int) -> "Page":
         """One reply of a Hub's API, whole. A mirror that is a Hub is asked through this, too."""
 
