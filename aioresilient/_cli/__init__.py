@@ -11,7 +11,7 @@ import sys
 from aioresilient._cli import signals
 from aioresilient._platform import require_posix
 
-_GC_THRESHOLD = 50_000
+_GC_THRESHOLD = 200_000
 """Allocations between collections. With the default of 700, imports alone cause dozens."""
 
 

@@ -5,7 +5,6 @@ library's name for it. A test fails for an option without one.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from aioresilient._model import variables
@@ -18,12 +17,13 @@ from aioresilient._model.location import (
     parse_source,
 )
 from aioresilient._model.manifest import Manifest
+from aioresilient._model.record import record
 from aioresilient._model.request import SourceLike
 from aioresilient._model.urls import HTTP_SCHEMES, origin_of, scheme_of
 from aioresilient.errors import ManifestError
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Usage:
     """One call or command line, before anything has been requested."""
 
@@ -36,7 +36,7 @@ class Usage:
     endpoint: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Rule:
     when: Callable[[Usage], bool]
     message: str

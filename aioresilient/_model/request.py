@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal, get_args
 
 from aioresilient._model.manifest import Manifest
@@ -36,7 +36,7 @@ class HeldFile:
     """The start of their names. It has no dot."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@record(kw_only=True)
 class Request:
     """The sources and options of one call. It is made on the caller's thread."""
 

@@ -1,9 +1,10 @@
 """What holds for all of a client's calls."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
+from aioresilient._model.record import record
 from aioresilient._retry import Backoff, Retry
 
 DEFAULT_CONNECTIONS = 128
@@ -13,7 +14,7 @@ DEFAULT_POLICY = Retry(attempts=None, timeout=120.0, backoff=_BACKOFF)
 """To the engine, `attempts` and `timeout` count from the last new byte."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@record(kw_only=True)
 class Timeouts:
     """The engine's own times, in seconds. No option sets them, but tests shorten them."""
 
@@ -35,7 +36,7 @@ class Timeouts:
     """To wait for a process that is alive but gains no byte: more than a server may ask for."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@record(kw_only=True)
 class Settings:
     token: str | bool | None = field(default=None, repr=False)
     """For the Hub's endpoint. None looks where huggingface_hub does, and False sends none."""

@@ -6,11 +6,11 @@ page of a listing.
 
 import math
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from time import monotonic
 from typing import TypeVar
 
 from aioresilient._model.failures import RestartError, TransientError
+from aioresilient._model.record import record
 from aioresilient._model.refusals import is_unexplained
 from aioresilient._model.settings import Timeouts
 from aioresilient._progress.counters import Counters
@@ -34,7 +34,7 @@ LONGEST_READ_TIMEOUT = 60.0
 _FIRST_BYTE_GROWTH = 8
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class RequestLimits:
     """What all requests of one engine are subject to."""
 
