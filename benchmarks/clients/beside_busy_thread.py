@@ -5,8 +5,8 @@ peak memory of this process and its worker together, in bytes.
 """
 
 import atexit
-import hashlib
 import resource
+import subprocess
 import sys
 import threading
 import time
@@ -39,8 +39,8 @@ if mode == "busy":
 
 if tool == "hf_transfer":
     hf_transfer.download(source, to, max_files=100, chunk_size=10 << 20)
-    with open(to, "rb") as file:
-        assert [hashlib.file_digest(file, "sha256").hexdigest()] == digest
+    # Not hashlib, which would wait for the GIL after every block.
+    assert digest[0] in subprocess.check_output(["openssl", "dgst", "-sha256", to], text=True)
 elif digest:
     sync.fetch(source, to, sha256=digest[0])
 else:

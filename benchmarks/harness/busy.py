@@ -5,6 +5,7 @@ from statistics import median
 
 from harness.bench import LATENCY, one_file, small_files
 from harness.dataset import MiB
+from harness.measure import ToolFailed
 from harness.routes import REPO
 from harness.tools import CLIENTS, OURS
 
@@ -24,10 +25,12 @@ def _race(bench, sizes, shape, kind, sides):
     with bench.dataset(sizes) as dataset, bench.server(dataset, shape) as server:
         for _ in range(bench.runs):
             for side in sides:
-                runs[side].append(bench.run(_client(*side), dataset, server, kind))
+                runs[side].append(bench.run(library_client(*side), dataset, server, kind))
+    if late := [side for side in sides if any(run.timed_out for run in runs[side])]:
+        raise ToolFailed(f"{', '.join(late[0])} took more than {bench.limit:g} s")
     seconds = [median(run.seconds for run in runs[side]) for side in sides]
     for (tool, mode), time in zip(sides, seconds, strict=True):
-        figures = [map(float, run.stdout.split() or (0, 0)) for run in runs[tool, mode]]
+        figures = [map(float, run.stdout.split()) for run in runs[tool, mode]]
         stall, memory = map(max, zip(*figures, strict=True))
         print(
             f"  {kind}, {tool}, {mode}: {time:.2f} s; the thread's longest stall "
@@ -36,7 +39,7 @@ def _race(bench, sizes, shape, kind, sides):
     return seconds
 
 
-def _client(tool, mode):
+def library_client(tool, mode):
     def command(job):
         start = [sys.executable, CLIENTS / "beside_busy_thread.py", mode, tool]
         if job.kind != "url":

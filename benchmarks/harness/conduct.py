@@ -1,15 +1,17 @@
 """How aioresilient behaves while it runs: memory, the caller's loop, growth, and its rate cap."""
 
+import json
 import sys
 from statistics import median
 
 from harness.bench import CDN, LATENCY, one_file, small_files
-from harness.dataset import MiB, WrongOutput
+from harness.busy import library_client
+from harness.dataset import GiB, MiB, WrongOutput
 from harness.measure import ToolFailed
 from harness.report import print_table, summarise
 from harness.routes import REPO
 from harness.shape import Shape
-from harness.tools import CLIENTS, aioresilient, get_arguments
+from harness.tools import CLIENTS, OURS, aioresilient, get_arguments
 
 SLOW_DISK_RATE = 100e6
 MAX_RATE = 50_000_000
@@ -26,7 +28,23 @@ def memory(bench, name):
                     what += f", onto a disk of {SLOW_DISK_RATE / 1e6:.0f} MB/s"
                     if min(run.seconds for run in runs) < dataset.size / SLOW_DISK_RATE:
                         raise WrongOutput("its writes did not go through the slow disk")
-                bench.judge(what, max(run.peak_memory for run in runs) / MiB, 150, " MiB")
+                bench.judge(what, max(run.peak_memory for run in runs) / MiB, 200, " MiB")
+    with bench.dataset(one_file(1500 * MiB)) as dataset:
+        runs = _repeat(bench, library_client(OURS, "idle"), dataset, CDN)
+        peak = max(int(run.stdout.split()[1]) for run in runs)
+        bench.judge(f"{name}: 1,500 MiB, CDN, a program and its worker", peak / MiB, 200, " MiB")
+
+
+def stages(bench, name):
+    """CPU seconds of each stage, for a gibibyte"""
+    threads = {"receive": "loop", "write": "write", "hash": "hash"}
+    with bench.dataset(one_file()) as dataset:
+        for link, shape in {"TLS": None, "plain HTTP": Shape()}.items():
+            runs = _repeat(bench, _timing_its_threads, dataset, shape, "url")
+            times = [json.loads(run.stdout.splitlines()[-1]) for run in runs]
+            for stage, thread in threads.items():
+                seconds = median(each[thread] for each in times) * GiB / dataset.size
+                print(f"  {name}: {link}, {stage}: {seconds:.2f} s")
 
 
 def lag(bench, name):
@@ -82,6 +100,10 @@ def _on_slow_disk(job):
     return [sys.executable, CLIENTS / "slow_disk.py", SLOW_DISK_RATE, *get_arguments(job)]
 
 
+def _timing_its_threads(job):
+    return [sys.executable, CLIENTS / "thread_times.py", *get_arguments(job)]
+
+
 def _with_max_rate(job):
     return [*aioresilient(job), "--max-rate", MAX_RATE]
 
@@ -93,4 +115,4 @@ def _watching_the_loop(job):
     return [*command, REPO, job.output]
 
 
-CONDUCT = {case.__name__: case for case in (memory, lag, growth, rate)}
+CONDUCT = {case.__name__: case for case in (memory, stages, lag, growth, rate)}

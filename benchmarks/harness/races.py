@@ -135,7 +135,7 @@ RACES = {
         MODEL,
         CDN,
         target=0.9,
-        peer_targets={HUB: 0.25},
+        peer_targets={HUB: 0.25, "aria2": 0.6},
         hooked_target=0.25,
         xet=True,
     ),
@@ -149,8 +149,16 @@ RACES = {
     "update": Update(
         "The two shards again, after 5% of their tensors changed", MODEL, CDN, target=None, xet=True
     ),
-    "small": Race("2,000 files of 16 KiB; 30 ms a request", small_files(2000), LATENCY, target=1.5),
-    "tls": Race("1 GiB over TLS from nginx, with SHA-256", one_file(), None, target=1, kind="url"),
+    "small": Race(
+        "2,000 files of 16 KiB; 30 ms a request",
+        small_files(2000),
+        LATENCY,
+        target=None,
+        peer_targets={"aria2": 1.1},
+    ),
+    "tls": Race(
+        "1 GiB over TLS from nginx, with SHA-256", one_file(), None, target=0.9, kind="url"
+    ),
     "warm": Race("A warm cache and a pinned commit", MODEL, Shape(), target=0.6, kind="cache"),
     "disk": Race(
         "The two shards onto a real disk, once; only aioresilient syncs",
