@@ -31,7 +31,7 @@ Examples:
 
 
 @click.command(epilog=_EXAMPLES, short_help="Remove partial files, or keep the cache in a size.")
-@click.argument("folders", nargs=-1, metavar="[FOLDER]...", type=click.Path(file_okay=False))
+@click.argument("folders", nargs=-1, metavar="[FOLDER]...", type=click.Path())
 @click.option(
     "--max-size",
     metavar="SIZE",
@@ -83,6 +83,9 @@ def clean(
     for folder in named:
         if folder not in buckets and (refusal := url_refusal(folder)):
             raise click.UsageError(refusal)
+        if os.path.isfile(folder):  # Such as the second of `--keep *.lock`.
+            advice = "write --keep before each lock file" if keep else "name its folder"
+            raise click.UsageError(f"{quoted(folder)} is a file; {advice}")
     cleaning = _Cleaning(output, max_size, older_than, _kept(keep, output), dry_run)
     for folder in named or [hub_env.cache_dir()]:
         if folder in buckets:

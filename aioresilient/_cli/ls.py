@@ -1,5 +1,6 @@
 """`aioresilient ls`."""
 
+import glob
 import os
 import time
 from collections.abc import Sequence
@@ -70,6 +71,8 @@ def contents_of(path: str, output: Output) -> "CacheContents":
         raise DiskError(
             f"cannot read {error.filename or path} ({error.strerror}); run this as a user who can"
         ) from None
+    if not contents.repos and glob.glob(f"{glob.escape(path)}/hub/*s--*"):
+        output.warn(f"{path} is an HF_HOME and not a cache; give {path}/hub")
     for failure in contents.unreadable:
         output.warn(
             f"cannot read {failure.filename} ({failure.strerror}), so its repository is left out"

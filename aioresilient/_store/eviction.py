@@ -2,15 +2,17 @@
 
 huggingface_hub rejects a repository with a broken link, a ref without its snapshot, or no
 `snapshots` folder, and offline it serves half a snapshot as a whole one. So the refs go first, then
-the snapshot in one rename, and then what it linked to.
+the snapshot in one rename, and then its listings and what it linked to.
 """
 
 import contextlib
 import os
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
 
 from aioresilient._model.paths import STATE_FOLDER
+from aioresilient._model.tree import is_hash
 from aioresilient._store.cache_contents import (
     CacheContents,
     CachedRepo,
@@ -29,12 +31,14 @@ from aioresilient._store.files import (
     status_of,
     temporary_in,
 )
+from aioresilient._store.leftovers import QUIET_AFTER
 from aioresilient._store.lock import is_locked
 from aioresilient._store.shared_blobs import remove_unless_linked
 from aioresilient._store.state_folder import remove_if_unused
 
 _TRASH = f"{STATE_FOLDER}/evicted{TEMPORARY}"
-_METADATA = ("trees/{}.json", "parts/{}", ".no_exist/{}", STATE_FOLDER + "/{}.tree")
+_METADATA = {"trees": ".json", "parts": "", ".no_exist": "", STATE_FOLDER: ".tree"}
+"""The folders that have an entry for each commit, and what follows the commit in its name."""
 
 
 @dataclass(slots=True)
@@ -89,13 +93,17 @@ def _evict_from(repo: CachedRepo, plan: EvictionPlan, evicted: Evicted) -> None:
             remove(partial.path)
     revisions = [revision for revision in plan.revisions if revision.repo == repo.name]
     blobs = repo.blobs.keys() - plan.needed
-    if not (revisions or blobs) or is_being_fetched(repo.folder, repo.locks):
+    has_work = revisions or blobs or any(_stale_metadata(repo))
+    if not has_work or is_being_fetched(repo.folder, repo.locks):
         return
     for revision in revisions:
         status = status_of(revision.snapshot)
         if status and status.st_mtime == revision.recorded_use:
             _remove_revision(repo, revision, trash)
             evicted.revisions.append(revision)
+    for path in _stale_metadata(repo, {revision.commit for revision in revisions}):
+        with contextlib.suppress(PermissionError):  # Another user's, and it holds no data.
+            _move(path, temporary_in(trash))
     _trash_blobs(repo, blobs - needed_now(repo), trash)
     remove_tree(trash)
     remove_if_unused(os.path.dirname(trash))
@@ -109,8 +117,20 @@ def _remove_revision(repo: CachedRepo, revision: CachedRevision, trash: str) -> 
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(f"{repo.folder}/refs/{ref}")
     _move(revision.snapshot, temporary_in(trash))
-    for template in _METADATA:
-        _move(f"{repo.folder}/{template.format(revision.commit)}", temporary_in(trash))
+
+
+def _stale_metadata(repo: CachedRepo, evicted: Container[str] = ()) -> Iterator[str]:
+    """That of commits without a snapshot, whoever removed it. A download's comes first, though."""
+    for folder, suffix in _METADATA.items():
+        for name in names_in(f"{repo.folder}/{folder}"):
+            commit, path = name.partition(".")[0], f"{repo.folder}/{folder}/{name}"
+            if not is_hash(commit) or name != commit + suffix:
+                continue
+            if os.path.lexists(f"{repo.folder}/snapshots/{commit}"):
+                continue
+            status = status_of(path)
+            if commit in evicted or (status and time.time() - status.st_mtime > QUIET_AFTER):
+                yield path
 
 
 def _trash_blobs(repo: CachedRepo, blobs: set[str], trash: str) -> None:
@@ -136,7 +156,7 @@ def _move(path: str, target: str) -> None:
 def _remove_if_empty(repo: CachedRepo) -> None:
     """Its lock files stay: deleting one would let two processes in."""
     in_use = (names_in(f"{repo.folder}/{name}") for name in ("snapshots", "blobs", STATE_FOLDER))
-    ours = {"snapshots", "blobs", "refs", "trees", "parts", ".no_exist"}
+    ours = {"snapshots", "blobs", "refs", *_METADATA}
     if any(in_use) or not ours.issuperset(names_in(repo.folder)):
         return
     # The one place outside the repository where huggingface_hub's scan ignores a folder.

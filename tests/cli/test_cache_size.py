@@ -175,6 +175,43 @@ def test_bad_input_removes_nothing(options, cached, command):
     assert (command("clean", *options.split())[0], left(cached)) == (2, [True] * 3)
 
 
+@pytest.mark.parametrize("arguments", [["ls"], ["clean", "--max-size", "0"]])
+def test_an_hf_home_does_not_pass_for_an_empty_cache(arguments, cached, command, hub_cache):
+    _, events = command(*arguments, "--cache-dir", hub_cache.parent)
+    assert events["warning"][0]["message"].endswith(f"give {hub_cache}")
+
+
+def test_a_second_lock_after_one_keep_is_refused(cached, command, capfd, tmp_path):
+    locks = [lock_file(capfd, tmp_path / name, "org/a") for name in "ab"]
+    status, events = command("clean", "--max-size", "0", "--keep", *locks)
+    assert (status, left(cached)) == (2, [True] * 3)
+    assert "write --keep before each" in events["error"][0]["message"]
+
+
+@pytest.mark.parametrize("remover", ["clean", "another tool"])
+def test_nothing_of_a_commit_outlasts_its_snapshot(remover, hub, command, hub_cache):
+    repo = hub.add("org/a", {"sub/w.bin": COMMON, "name": "a"})
+    old = sync.prefetch("org/a/sub").parent
+    sync.prefetch("org/a")
+    folder, starting = old.parents[1], "f" * 40
+    for path in (f".no_exist/{old.name}/absent", f".aioresilient/{old.name}.tree"):
+        (folder / path).parent.mkdir(parents=True)
+        (folder / path).touch()
+    repo.commit({"more": "b"})
+    new = sync.prefetch("org/a")
+    assert len(list(folder.rglob(f"{old.name}*"))) == 5
+    used(old, 40)
+    if remover != "clean":
+        shutil.rmtree(old)
+        used(folder, 1)
+    (folder / f"trees/{starting}.json").touch()  # A download writes it before its first file.
+
+    assert command("clean", "--older-than", "30d")[0] == 0
+
+    assert not list(hub_cache.rglob(f"{old.name}*"))
+    assert {path.stem for path in folder.glob("trees/*")} == {new.name, starting}
+
+
 def test_the_partial_file_of_a_kept_lock_stays(hub, command, capfd, tmp_path):
     target = make_target("cache", hub, tmp_path, {"model.safetensors": blob(MiB)})
     actor.leave_partial(target, 300 * KiB)
@@ -273,6 +310,7 @@ def test_a_kill_at_any_step_leaves_a_valid_cache_and_the_next_run_finishes(
         cache = shutil.copytree(hub_cache, tmp_path / str(steps), symlinks=True)
         for snapshot, days in zip(cached, (40, 20, 1), strict=True):
             used(cache / snapshot.relative_to(hub_cache), days)
+            used(cache / snapshot.parents[1].name / "trees", days)
         taken = itertools.count()
 
         def mortal(function, taken=taken, steps=steps):
@@ -292,6 +330,7 @@ def test_a_kill_at_any_step_leaves_a_valid_cache_and_the_next_run_finishes(
         command("clean", cache, "--max-size", "200k")
         data = [p for p in cache.rglob("*") if not p.is_symlink() and p.stat().st_size == SIZE]
         assert len(data) == 2
+        assert [path.stem for path in cache.glob("*/trees/*")] == [cached[2].name]
         if next(taken) <= steps:
             break
     assert steps > 10
