@@ -25,6 +25,12 @@ _SYNONYMS = {
     "check": "verify",
 }
 """What other tools call them. These are only suggested."""
+_OPTION_SYNONYMS = {
+    **dict.fromkeys(("-d", "-o", "-O", "-P", "--dir", "--out", "--output", "--output-dir"), "--to"),
+    **dict.fromkeys(("-j", "-s", "-x", "--max-connection-per-server", "--split"), "--connections"),
+    **dict.fromkeys(("--limit-rate", "--max-overall-download-limit"), "--max-rate"),
+}
+"""The same, for the options of aria2, curl and wget."""
 _STATUSES: dict[type[Exception], int] = {
     errors.ManifestError: 2,
     errors.NotFoundError: 3,
@@ -119,6 +125,12 @@ def run_command(arguments: list[str]) -> int:
 def _usage_message(error: click.ClickException) -> str:
     message = error.format_message().removesuffix(".")
     context = error.ctx if isinstance(error, click.UsageError) else None
+    if isinstance(error, click.NoSuchOption) and context is not None:
+        typed, meant = error.option_name, _OPTION_SYNONYMS.get(error.option_name)
+        if any(meant in parameter.opts for parameter in context.command.params):
+            return f"No such option {quoted(typed)}; did you mean '{meant}'?"
+        if context.parent is None and typed in ("-q", "-v", "--json", "--quiet", "--verbose"):
+            return f"{typed} is an option of each command; write it after the command's name"
     if context is None or "; " in message or "?" in message:  # It says what to do already.
         return message
     return f"{message}; see '{context.command_path} --help'"

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 ARGUMENTS = "aioresilient.arguments"
 """The key, in the `meta` of click's context, of the arguments after the command's name."""
-_NEVER_OVERRIDDEN = ("checksums", "sha256", "weights")
+_NEVER_OVERRIDDEN = ("check", "checksums", "input_file", "sha256", "weights")
 """A second one is meant to add files or checks, so using only the last gives a wrong result."""
 
 

@@ -13,6 +13,8 @@ from aioresilient.errors import ManifestError
 
 _OPTION = re.compile(r"\s+([a-z][a-z0-9-]*)=(.*)")
 _OPTIONS = ("out", "dir", "checksum")
+_COMMENT = re.compile(r"\s#(?:\s.*)?$")
+_SECOND_URL = re.compile(r" [a-z0-9]+://", re.IGNORECASE)
 
 Item = tuple[int, list[str], dict[str, str]]
 """A line's number, its URLs and the options below it."""
@@ -55,8 +57,18 @@ def _items(text: str) -> list[Item]:
                 raise _refusal(number, "has an option before any URL; put it below its URL")
             items[-1][2][option[1]] = option[2].strip()
         else:
-            items.append((number, list(filter(None, map(str.strip, line.split("\t")))), {}))
+            items.append((number, _urls(number, line), {}))
     return items
+
+
+def _urls(number: int, line: str) -> list[str]:
+    """A space may be part of a name, so only a tab separates two."""
+    if line.startswith(tuple(f"{name}=" for name in _OPTIONS)):
+        raise _refusal(number, "has an option at its start; indent it")
+    urls = list(filter(None, map(str.strip, _COMMENT.sub("", line).split("\t"))))
+    if any(map(_SECOND_URL.search, urls)):
+        raise _refusal(number, "has several URLs; give each a line, or put a tab before a mirror")
+    return urls
 
 
 def _file(number: int, urls: list[str], options: dict[str, str]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """`aioresilient lock`."""
 
+import os
 import sys
 from dataclasses import replace
 from functools import partial
@@ -67,12 +68,18 @@ def _prepare(options: Options, output: Output) -> "Invocation":
     return invocation
 
 
+def _is_lock_file(word: str) -> bool:
+    return word.endswith((".lock", ".lock.json")) and os.path.isfile(word)
+
+
 def _check(path: str, options: Options, output: Output) -> None:
     from aioresilient._cli.documents import read_document
     from aioresilient._model.changes import source_of
     from aioresilient._model.manifest import Manifest
 
     lock = Manifest.from_json(read_document("--check", path))
+    if any(map(_is_lock_file, options.words)):  # As the shell leaves `--check *.lock`.
+        raise click.UsageError("--check takes one lock file; run the command once for each")
     if not (options.words or options.manifests):
         options = replace(options, words=(source_of(lock, options.revision),))
     invocation = _prepare(options, output)

@@ -71,9 +71,14 @@ def verify(output: Output, /, *, repair: bool, **parsed: Any) -> None:
             entry.digest is None for inventory in inventories for entry in inventory.wrong
         )
         note = f" ({unproven:,} with no digest, and not known to be current)" if unproven else ""
+        advice = "add --repair to fetch what is wrong or missing"
+        if not any(inventory.present or inventory.wrong for inventory in inventories):
+            # A repair would then fill a place that was probably not meant.
+            place = "--to or --to-cache" if options.manifests else "--to"
+            advice = f"none is in {inventories[0].root}, so give {place} as for 'get', or {advice}"
         raise IntegrityError(
             f"{bad.files:,} of {count(good.files + bad.files, 'file')} failed the check{note}; "
-            "add --repair to fetch what is wrong or missing"
+            + advice
             + (", and --delete to remove what is stale" if stale and not options.delete else "")
         )
     if stale and options.delete:

@@ -164,7 +164,7 @@ _CHECKED_LATER: tuple[Rule, ...] = ()
 _CLIENT_WIDE: tuple[Rule, ...] = ()
 """A client serves many calls, and not every one has to use each of its settings."""
 _NOTHING_FETCHED = "is ignored: no file is fetched"
-_NO_EVENTS = "is ignored: 'lock' prints its manifest, which is JSON, and no events"
+_NO_EVENTS = "is ignored: 'lock' prints its result alone, and no events"
 
 RULES: Mapping[str, tuple[Rule, ...]] = {
     # Which files.

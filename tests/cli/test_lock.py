@@ -1,6 +1,9 @@
 import json
 
+import pytest
+
 from tests.support.data import blob, read_tree
+from tests.support.locks import lock_of
 from tests.support.processes import run_cli
 
 FILES = {"config.json": b"{}", "模型.safetensors": blob(100_000)}
@@ -32,3 +35,24 @@ def test_a_lock_without_digests_says_so_and_drops_the_signature(server):
     assert [file["path"] for file in json.loads(done.stdout)["files"]] == ["a.bin"]
     assert "no digest is known for 1 file" in done.stderr
     assert "secret" not in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("second", [["b.lock"], ["--check", "b.lock"]])
+def test_no_lock_file_is_left_unchecked(second, hub, tmp_path):
+    hub.add("org/model", FILES)
+    for name in "ab":
+        (tmp_path / f"{name}.lock").write_text(lock_of("org/model").to_json())
+
+    done = run_cli("lock", "--check", "a.lock", *second, cwd=tmp_path)
+
+    assert (done.returncode, "once for each" in done.stderr) == (2, True)
+
+
+def test_verify_says_where_it_found_none_of_a_lock(hub, tmp_path):
+    hub.add("org/model", FILES)
+    (tmp_path / "m.lock").write_text(lock_of("org/model").to_json())
+
+    done = run_cli("verify", "--manifest", "m.lock", cwd=tmp_path)
+
+    assert done.returncode == 5
+    assert f"none is in {tmp_path}, so give --to or --to-cache" in done.stderr

@@ -39,3 +39,18 @@ def test_the_timeout_takes_one(server, tmp_path, capfd):
 def test_an_unknown_command_gets_a_suggestion(typed, meant, capfd):
     assert run_command([typed]) == 2
     assert f"did you mean 'aioresilient {meant}" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("typed", "says"),
+    [
+        ("get org/model -o out", "did you mean '--to'?"),
+        ("get org/model -x16", "did you mean '--connections'?"),
+        ("get org/model --limit-rate=1M", "did you mean '--max-rate'?"),
+        ("ls -d", "see 'aioresilient ls --help'"),
+        ("--json ls", "write it after the command's name"),
+    ],
+)
+def test_another_tools_option_gets_its_name_here(typed, says, capfd):
+    assert run_command(typed.split()) == 2
+    assert says in capfd.readouterr().err

@@ -51,7 +51,7 @@ def test_a_bad_header_is_refused_and_not_repeated(get, server, headers):
 def test_a_list_of_urls_lands_in_the_folder(get, server, tmp_path, names):
     urls = [server.put(f"/{name}", name.encode()) for name in names]
 
-    status, out, _ = get(listing="# A comment\n\n" + " \n".join(urls))
+    status, out, _ = get(listing="# A comment\n\n" + " \n".join(urls) + "  # Another")
 
     assert (status, len(out.splitlines())) == (0, len(set(names)))
     assert read_tree(tmp_path / "out") == {name: name.encode() for name in names}
@@ -73,6 +73,8 @@ def test_aria2s_mirrors_names_and_checksums_are_read(get, server, tmp_path):
         ("# Nothing\n", "lists nothing"),
         ("{url}\n split=4", "line 2 of the input file has 'split'"),
         (" out=a", "before any URL"),
+        ("{url}\nout=b", "line 2 of the input file has an option at its start"),
+        ("{url} {url}2", "line 1 of the input file has several URLs"),
         ("{url}\n out=../a", "is refused"),
         ("{url}\n checksum=adler32=1", "unknown checksum"),
         ("{url}\n out=b\norg/model", "line 3 of the input file is no URL"),
@@ -82,6 +84,12 @@ def test_a_bad_list_is_refused(get, server, listing, says):
     status, _, said = get(listing=listing.format(url=f"{server.url}/a"))
 
     assert (status, says in said, server.requests) == (2, True, [])
+
+
+def test_a_second_list_does_not_replace_the_first(get, server):
+    status, _, said = get("-i", "more", listing=server.put("/a", b"a"))
+
+    assert (status, "--input-file takes one value" in said, server.requests) == (2, True, [])
 
 
 def test_keep_going_fetches_the_rest_and_names_each_failure(hub, server, tmp_path):
