@@ -64,7 +64,7 @@ class Operation:
             request.cache_dir or hub_env.cache_dir(), symlinks=not hub_env.symlinks_disabled()
         )
         self._resolver = Resolver(request, sources, self._retrier, self._disk, self._cache, hubs)
-        self._reuse = ReuseFinder(request, sources.hub, self._retrier, self._cache, shared.requests)
+        self._reuse = ReuseFinder(request, sources, self._retrier, self._cache, shared.requests)
         self._destinations: list[DiskDestination] = []
         self._failure: RestartError | None = None
         """Of the last attempt."""
@@ -158,23 +158,19 @@ class Operation:
         if self.request.fresh and not self.resuming:
             await map_bounded(DiskDestination.start_afresh, destinations, limit=SOURCES_AT_ONCE)
         parts = self.sources, self.shared, self.tracker
+        finders = [
+            partial(self._reuse.find, *each) for each in zip(resolved, placements, strict=True)
+        ]
+        pairs = zip(destinations, finders, strict=True)
         if (failures := self._given_up) is not None:
-            sources = self.request.sources
-            return [
-                KeepGoingTransfer(failures, disk, limit.apply_to(disk), *parts, sources=sources)
-                for disk in destinations
-            ]
+            keep_going = partial(KeepGoingTransfer, failures, sources=self.request.sources)
+            return [keep_going(disk, limit.apply_to(disk), *parts, find) for disk, find in pairs]
         kind: Callable[..., ManifestTransfer] = ManifestTransfer
         if self._peers is not None:
             kind = partial(PeerTransfer, self._peers)
         elif self.request.partial:
             kind = PartialTransfer
-        return [
-            kind(limit.apply_to(destination), *parts, partial(self._reuse.find, source, placement))
-            for source, placement, destination in zip(
-                resolved, placements, destinations, strict=True
-            )
-        ]
+        return [kind(limit.apply_to(disk), *parts, find) for disk, find in pairs]
 
     async def _check_size(self, resolved: list[Resolved]) -> SizeLimit:
         """Refuse what is over `max_bytes`, as far as that can be told before the transfer."""

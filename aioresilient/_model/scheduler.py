@@ -53,6 +53,11 @@ class Scheduler:
     def free_bytes(self) -> int:
         return self._free.total
 
+    @property
+    def unread_bytes(self) -> int:
+        """What requests have yet to bring."""
+        return self._free.total + sum(lease.end - lease.position for lease in self._leases)
+
     def has_free_before(self, position: int) -> bool:
         gap = self._free.first_from(0)
         return gap is not None and gap[0] < position

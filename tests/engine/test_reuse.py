@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import re
+import sys
 import threading
 from pathlib import Path
 
@@ -139,6 +140,84 @@ def test_a_version_that_shares_nothing_does_not_hide_one_that_does(hub):
     repo.commit({NAME: NEW_TENSORS})
     hub.reset()
     assert share_fetched(hub, NEW_TENSORS) <= 0.1
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        [REPO, "--keep-going"],
+        [REPO, "--to", "model", "--delete"],
+        [f"{REPO}/{NAME}", "--to", "model"],
+        ["--manifest", "lock.json", "--to-cache"],
+    ],
+    ids=" ".join,
+)
+def test_every_way_to_get_a_file_reuses(hub, tmp_path, arguments):
+    repo = hub.add(REPO, {NAME: OLD})
+    for content in (OLD, NEW_HEADER):
+        repo.commit({NAME: content})
+        if "--manifest" in arguments:
+            (tmp_path / "lock.json").write_text(run_cli("lock", REPO).stdout)
+        hub.reset()
+        done = run_cli("get", *arguments, cwd=tmp_path)
+        assert done.returncode == 0, done.stderr
+    assert 0 < hub.file_bytes() <= 0.02 * len(NEW_HEADER)
+
+
+@pytest.mark.parametrize("kind", ["model", "dataset"])
+def test_a_program_under_run_reuses_its_cache(hub, tmp_path, monkeypatch, kind):
+    pytest.importorskip("huggingface_hub")
+    monkeypatch.setenv("HF_TOKEN", hub.token)
+    repo = hub.add(REPO, {NAME: OLD}, type=kind, private=True)
+    # Without hf_xet, which runs only in a network namespace.
+    code = f"""import sys; sys.modules["hf_xet"] = None
+from huggingface_hub import hf_hub_download
+print(hf_hub_download({REPO!r}, {NAME!r}, repo_type={kind!r}, cache_dir={str(tmp_path)!r}), end="")
+"""
+    for content in (OLD, NEW_HEADER):
+        repo.commit({NAME: content})
+        hub.reset()
+        done = run_cli("run", "--", sys.executable, "-c", code)
+        assert done.returncode == 0, done.stderr
+    is_right = Path(done.stdout).read_bytes() == NEW_HEADER
+    assert is_right
+    assert 0 < hub.file_bytes() <= 0.02 * len(NEW_HEADER)
+    assert hub.token not in str([dict(r.headers) for r in hub.xet.requests])
+
+
+@pytest.mark.parametrize("preferred", [False, True])
+def test_preferred_mirrors_leave_the_hub_alone(hub, server, tmp_path, caplog, preferred):
+    publish(hub, NEW_HEADER)
+    server.put(f"/m/{NAME}", NEW_HEADER)
+    lock = Manifest.from_json(run_cli("lock", REPO, "--include", NAME).stdout)
+    hub.reset()
+    with client(comparison=30) as made:
+        mirrors = {"mirrors": f"{server.url}/m", "prefer_mirrors": preferred}
+        job = made.start_prefetch(lock, tmp_path, timeout=60, **mirrors)
+        is_right = (job.result() / NAME).read_bytes() == NEW_HEADER
+    assert is_right
+    assert bool(hub.requests) == bool(job.progress.bytes_reused) == (not preferred)
+    caplog.clear()  # The one range may have come from the Hub, and an unused mirror is warned of.
+
+
+def test_what_differs_comes_in_parallel_although_the_copy_ends_before_the_probe(hub):
+    new = with_tensors_changed(*range(0, 80, 6))
+    publish(hub, new)
+    copied, go_on = threading.Event(), threading.Event()
+
+    def hold(request, reply):
+        is_probe = request.range[0] == len(new) - 1
+        reply.stall_after, reply.until = 0, copied if is_probe else go_on
+
+    hub.cdn.bend(hold, when=lambda request: request.range)
+    with client(comparison=30) as made:
+        job = made.start_prefetch(REPO, timeout=60)
+        wait_until(lambda: job.progress.bytes_reused > 0.7 * len(new))
+        copied.set()
+        wait_until(lambda: hub.cdn.active >= 4)
+        go_on.set()
+        is_right = (job.result() / NAME).read_bytes() == new
+    assert is_right
 
 
 def test_progress_and_the_summary_say_what_was_reused(hub):

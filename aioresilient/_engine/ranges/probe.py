@@ -37,7 +37,7 @@ class RangeProbe(RequestRetry):
     async def _attempt(self, slot: Slot) -> bool | None:
         file, size = self._file, self._file.size
         assert size is not None
-        halfway = (file.held + size) / 2
+        half = file.scheduler.unread_bytes / 2  # What is being copied is no part of the race.
         # Silence is an answer too. To ask again might start one more whole fetch.
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(LONGEST_READ_TIMEOUT), Interruptible(slot, self._mirror):
@@ -45,7 +45,7 @@ class RangeProbe(RequestRetry):
                 with contextlib.closing(await self._mirror.reader.open((size - 1, size))) as reply:
                     is_the_end = reply.ranged and reply.offset >= size - 1 - EARLIEST
                     came = is_the_end and await reply.readinto(memoryview(bytearray(1))) > 0
-                    return came and file.held < halfway
+                    return came and file.scheduler.unread_bytes > half
         return None if slot.preempted else False
 
     @property

@@ -14,7 +14,7 @@ from aioresilient._requests.retrying import RequestLimits
 from aioresilient._sources import hub_env
 from aioresilient._sources.base import Retrier
 from aioresilient._sources.hub import files_url
-from aioresilient._sources.hub_source import HubSource
+from aioresilient._sources.table import SourceTable
 from aioresilient._store.placement import CacheSettings, Placement
 from aioresilient._tasks.pools import disk_threads
 
@@ -31,13 +31,14 @@ class ReuseFinder:
     def __init__(
         self,
         request: Request,
-        hub: HubSource,
+        sources: SourceTable,
         retrier: Retrier,
         cache: CacheSettings,
         limits: RequestLimits,
     ) -> None:
         self._request = request
-        self._hub = hub
+        self._sources = sources
+        self._hub = sources.hub
         self._retrier = retrier
         self._cache = cache
         self._limits = limits
@@ -85,6 +86,10 @@ class ReuseFinder:
         return {entry.path: reuse(entry, path) for entry, path in files if entry.path in versions}
 
     def _path_on_hub(self, entry: Entry, repo: RepoLocation) -> str | None:
-        """None unless this call's Hub is among its mirrors. A lock file may name another."""
+        """None unless this call's Hub may be asked for the file.
+
+        A lock file may name another Hub, and whoever prefers mirrors wants this one left alone.
+        """
         base = f"{files_url(self._hub.endpoint, repo, repo.revision)}/"
-        return next((unquote(url[len(base) :]) for url in entry.urls if url.startswith(base)), None)
+        urls = (url for url in entry.urls if not self._sources.is_last_resort(url, entry))
+        return next((unquote(url[len(base) :]) for url in urls if url.startswith(base)), None)

@@ -75,6 +75,7 @@ class _File:
         self._given = given
         self._destination: Path = given["destination_path"]
         self._size: int | None = given["expected_size"]
+        self._is_blob = given["incomplete_path"].parent == self._destination.parent
         self._git_hash = as_git_hash(given["etag"])
 
     def digest(self) -> Digest | None:
@@ -134,9 +135,14 @@ class _File:
             headers = checked_headers(headers)
         except (TypeError, ValueError) as error:
             raise ManifestError(str(error)) from None
+        lookup = self._lookup
+        # By these two, the engine finds the versions of the file that it can reuse.
+        source = f"hf://{lookup.repo_type}s/{lookup.repo_id}@{lookup.commit}"
+        cache = self._destination.absolute().parents[2] if self._is_blob else None
         return Request(
             sources=urls,  # Their origins get the headers.
-            resolved=(Resolved(Manifest([entry], source=self._lookup.repo_id)),),
+            resolved=(Resolved(Manifest([entry], source=source)),),
+            cache_dir=cache,
             held=HeldFile(str(path.absolute()), *self._state_and_key()),
             headers=headers,
             token=False,
@@ -157,7 +163,7 @@ class _File:
     def _state_and_key(self) -> tuple[str, str]:
         """Those that `get` has: so each resumes the other's partial files, and `clean` sees all."""
         path, filename = self._destination.absolute(), self._given["filename"]
-        if self._given["incomplete_path"].parent == self._destination.parent:  # It is a blob.
+        if self._is_blob:
             key = path.name if path.name.isalnum() else short_hash(path.name)
             return str(path.parents[1] / STATE_FOLDER), key
         return str(path.parents[filename.count("/")] / STATE_FOLDER), short_hash(filename)
