@@ -35,16 +35,11 @@ class Exchange:
         self.held = held
         self.wanted = -1
         """The chunks that it could take now."""
-        self._chunks = chunks
         self._random = random.Random(node)
         self._stripe = sum(1 << chunk for chunk in range(0, chunks, CHANNELS))
         self._channels: list[_Channel] = []
         self._offers: dict[str, int] = {}
         self._durations: deque[float] = deque([_FIRST_GUESS], maxlen=2 * CHANNELS)
-
-    @property
-    def complete(self) -> bool:
-        return self.held.bit_count() == self._chunks
 
     def meet(self, neighbours: Sequence[str]) -> list[int]:
         """Take a neighbour for each channel. Returns those whose requests are to be dropped."""
@@ -59,10 +54,8 @@ class Exchange:
         return [number for number, channel in before.items() if channel.chunk is not None]
 
     def learn(self, peer: str, held: int) -> None:
-        self._offers[peer] = held
-
-    def gain(self, chunk: int) -> None:
-        self.held |= 1 << chunk
+        if peer in self._offers:  # Or it has been replaced while it was being asked.
+            self._offers[peer] = held
 
     def answered(self, channel: int, now: float) -> None:
         self._channels[channel].chunk = None

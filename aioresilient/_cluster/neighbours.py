@@ -13,6 +13,7 @@ from aioresilient._tasks.group import Group
 from aioresilient.errors import UnavailableError
 
 LONGEST_POLL = 1.0
+_CALLS = 16 * CHANNELS  # Those to former neighbours end only when the driver has killed them.
 
 
 class Neighbours:
@@ -21,32 +22,33 @@ class Neighbours:
         self._store = store
         self._exchange = Exchange(node, len(store.chunks), 0)
         self._remotes: Mapping[str, RemoteNode] = {}
-        self._requests: dict[int, tuple[str, int]] = {}
-        self._channels: dict[int, Group] = {}
-        self._polls = Group(limit=CHANNELS)
+        self._asked: dict[int, str] = {}
 
     def meet(self, peers: Sequence[str], remotes: Mapping[str, RemoteNode]) -> None:
         """Take a neighbour for each channel. A former one may be frozen, so is not waited for."""
         self._remotes = remotes
         for channel in self._exchange.meet(peers):
-            del self._requests[channel]
-            self._channels[channel].cancel()
-        self._polls.cancel()
+            self._asked.pop(channel, None)
+        self._store.changed.notify()
 
     async def run(self) -> None:
         """Until it is cancelled."""
-        async with Group(limit=CHANNELS) as channels:
-            for channel in range(CHANNELS):
-                await channels.start(self._use, channel)
+        exchange, store, polled = self._exchange, self._store, set[str]()
+        async with Group(limit=_CALLS) as calls:
             while True:
-                async with Group(limit=CHANNELS) as self._polls:
-                    for peer, remote in self._remotes.items():
-                        await self._polls.start(self._poll, peer, remote)
-                    await asyncio.Future()
+                remotes = self._remotes
+                for peer in remotes.keys() - polled:
+                    polled.add(peer)
+                    await calls.start(self._poll, peer)
+                exchange.held, exchange.wanted = store.held, store.wanted
+                for channel, peer, chunk in exchange.requests(monotonic()):
+                    self._asked[channel] = peer
+                    await calls.start(self._pull, channel, peer, remotes[peer], chunk)
+                await store.changed.wait()
 
-    async def _poll(self, peer: str, remote: RemoteNode) -> None:
+    async def _poll(self, peer: str) -> None:
         held = 0
-        while not self._exchange.complete:
+        while remote := self._remotes.get(peer):
             try:
                 held = await remote.call("bitfield", held)
             except UnavailableError:  # The driver will send another neighbour if this one has died.
@@ -56,29 +58,17 @@ class Neighbours:
                 self._store.changed.notify()
                 await asyncio.sleep(POLL_INTERVAL)
 
-    async def _use(self, channel: int) -> None:
-        while True:
-            async with Group(limit=1) as self._channels[channel]:  # For `meet` to cancel.
-                while not self._has_request(channel):
-                    await self._store.changed.wait()
-                await self._pull(channel, *self._requests[channel])
-                del self._requests[channel]
-
-    def _has_request(self, channel: int) -> bool:
-        exchange, store = self._exchange, self._store
-        exchange.held, exchange.wanted = store.held, store.wanted
-        for number, peer, chunk in exchange.requests(monotonic()):
-            self._requests[number] = peer, chunk
-            store.changed.notify()
-        return channel in self._requests
-
-    async def _pull(self, channel: int, peer: str, chunk: int) -> None:
+    async def _pull(self, channel: int, peer: str, remote: RemoteNode, chunk: int) -> None:
         data = None
         with contextlib.suppress(UnavailableError):
-            data = await self._remotes[peer].call("send", chunk)
+            data = await remote.call("send", chunk)
+        if data is not None:
+            self.received += len(data)
+            await self._store.store(chunk, split(self._store.chunks[chunk], memoryview(data)))
+        if self._asked.get(channel) != peer:  # The channel has gone to another neighbour.
+            return
         if data is None:
             self._exchange.failed(channel)
-            return
-        self.received += len(data)
-        await self._store.store(chunk, split(self._store.chunks[chunk], memoryview(data)))
-        self._exchange.answered(channel, monotonic())
+        else:
+            self._exchange.answered(channel, monotonic())
+        self._store.changed.notify()

@@ -21,6 +21,7 @@ from aioresilient._engine.operation import Operation
 from aioresilient._model.paths import printable
 from aioresilient._progress.tracker import ProgressTracker
 from aioresilient._tasks.group import Group
+from aioresilient._tasks.notifier import Notifier
 from aioresilient.errors import DiskError, TransferError
 
 _SLOWEST_DISK = 5e6  # Bytes a second. A step that shows no progress is given that much longer.
@@ -47,12 +48,12 @@ class Node:
         self._tracker = ProgressTracker()
         self._warnings = _WarningBuffer()
         self._tasks = Group(limit=_TASKS)
-        self._started, self._ended = asyncio.Event(), asyncio.Event()
+        self._ended, self._state_changed = asyncio.Event(), Notifier()
         self._writing = False
         self._store: ChunkStore | None = None
         self._introduction = 0
 
-    async def run(self) -> NodeReport:
+    async def run(self) -> None:
         """Once this has returned, the node only serves its neighbours."""
         logger, engine = logging.getLogger("aioresilient"), Engine(self._spec.settings)
         logger.addHandler(self._warnings)
@@ -70,9 +71,8 @@ class Node:
             self._fail(error)
         finally:
             logger.removeHandler(self._warnings)
-            self._started.set()
             self._ended.set()
-        return self._snapshot()
+            self._state_changed.notify()
 
     async def _transfer(self, operation: Operation) -> NodeState:
         spec, report = self._spec, self._report
@@ -114,9 +114,9 @@ class Node:
             progress, store = self._tracker.snapshot(), self._store
             limit, excused = self._spec.stall_timeout, bool(progress.waiting)
             # The others need not wait while another process holds one of its files.
-            if store and (store.ready or excused):
+            if self._state is NodeState.STARTING and store and (store.ready or excused):
                 self._report.state = NodeState.EXCHANGING
-                self._started.set()
+                self._state_changed.notify()
             if store and store.is_writing:
                 limit += LARGEST / _SLOWEST_DISK
             elif self._writing and self._spec.fetch:  # It waits for the origin, and then hashes.
@@ -132,18 +132,19 @@ class Node:
                 hung = f"{printable(self._folder)}, or a local copy, has not answered"
                 raise DiskError(f"{hung} for {limit:.0f} s; check the mounts")
 
+    @property
+    def _state(self) -> NodeState:
+        return self._outcome if self._ended.is_set() else self._report.state
+
     async def report(self, known: NodeState, interval: float) -> NodeReport:
-        """After `interval`, or as soon as it has started if the driver is waiting for that."""
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(interval):
-                await (self._started if known is NodeState.STARTING else asyncio.Event()).wait()
+        """After `interval`, or as soon as its state is not the `known` one."""
+        if self._state is known:
+            await self._state_changed.wait(interval)
         return self._snapshot()
 
     def _snapshot(self) -> NodeReport:
-        report, progress = replace(self._report), self._tracker.snapshot()
+        report, progress = replace(self._report, state=self._state), self._tracker.snapshot()
         report.warnings, self._warnings.messages = self._warnings.messages, []
-        if self._ended.is_set():
-            report.state = self._outcome
         if self._store:
             report.held, report.wanted = self._store.held, self._store.wanted
             report.origin_bytes = self._origin.received

@@ -6,6 +6,7 @@ from aioresilient._cluster.messages import NodeReport
 from aioresilient._model.entry import Entry
 from aioresilient._model.events import FilesListed
 from aioresilient._progress.counters import Counters
+from aioresilient._progress.log import logger
 from aioresilient._progress.snapshot import Progress
 from aioresilient._progress.tracker import ProgressTracker
 
@@ -19,6 +20,7 @@ class ClusterTracker(ProgressTracker):
         self._files: int | None = None
         self._counts: dict[str, tuple[int, int]] = {}
         self._writers: dict[str, str] = {}
+        self._warned: set[str] = set()
 
     def begin(self, nodes: list[str], files: int, size: int) -> None:
         entry = Entry(path="cluster", urls=(), size=size * len(nodes))
@@ -39,6 +41,10 @@ class ClusterTracker(ProgressTracker):
             self._writers[node] = report.writer or node
             counts = progress.bytes_done, progress.files_done
             self._counts[node] = max(counts, self._counts.get(node, counts))
+        for warning in report.warnings:  # Once, however many nodes have the same to say.
+            if (general := warning.replace(node, "")) not in self._warned:
+                self._warned.add(general)
+                logger.warning("Node %.8s: %s", node, warning)
 
     def snapshot(self) -> Progress:
         counts = [self._counts.get(writer, (0, 0)) for writer in self._writers.values()]

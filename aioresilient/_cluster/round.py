@@ -2,13 +2,13 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from functools import partial
 from time import monotonic
 
 from aioresilient._cluster.coordinator import ORIGIN_READS, Coordinator, report_interval
 from aioresilient._cluster.messages import NodeReport, NodeState, RemoteNode, RoundSpec, Runtime
+from aioresilient._cluster.progress import ClusterTracker
 from aioresilient._tasks.group import Group, map_bounded
 from aioresilient._tasks.threads import STUCK_AFTER
 from aioresilient.errors import TransferError, UnavailableError
@@ -19,17 +19,11 @@ _TIME_TO_START = 60.0
 class Round:
     """Each node ends with a final report or a failure, and maybe both."""
 
-    def __init__(
-        self,
-        spec: RoundSpec,
-        nodes: Sequence[str],
-        listen: Callable[[str, NodeReport, NodeReport], None],
-    ) -> None:
-        """`listen` gets each node's reports, with the one before."""
+    def __init__(self, spec: RoundSpec, nodes: Sequence[str], tracker: ClusterTracker) -> None:
         self.reports = {node: NodeReport() for node in nodes}
         self.failures: dict[str, TransferError] = {}
         self._spec = spec
-        self._listen = listen
+        self._tracker = tracker
         self._coordinator = Coordinator(len(spec.chunks))
         self._remotes: Mapping[str, RemoteNode] = {}
         self._starting, self._unfinished = set(nodes), set(nodes)
@@ -73,7 +67,7 @@ class Round:
 
     async def _run_node(self, node: str) -> None:
         try:
-            self._hear(node, await self._remotes[node].call("run"))
+            await self._remotes[node].call("run")
         except UnavailableError as error:
             self._drop(node, error)
 
@@ -111,11 +105,9 @@ class Round:
         return None
 
     def _hear(self, node: str, report: NodeReport) -> None:
-        before, coordinator, now = self.reports[node], self._coordinator, monotonic()
-        if report.state < before.state:  # The final report has overtaken it.
-            report = replace(before, warnings=report.warnings)
+        coordinator, now = self._coordinator, monotonic()
+        self._tracker.hear(node, report, self.reports[node])
         self.reports[node] = report
-        self._listen(node, report, before)
         self._changed.set()
         if report.state is NodeState.FAILED:
             assert report.error is not None

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from aioresilient._cluster import chunks
 from aioresilient._cluster.coordinator import ORIGIN_READS
-from aioresilient._cluster.messages import NodeReport, NodeState, RoundSpec, Runtime
+from aioresilient._cluster.messages import NodeState, RoundSpec, Runtime
 from aioresilient._cluster.progress import ClusterTracker
 from aioresilient._cluster.result import ClusterResult, NodeResult
 from aioresilient._cluster.round import Round
@@ -26,7 +26,6 @@ from aioresilient._model.manifest import Manifest
 from aioresilient._model.request import Request
 from aioresilient._model.resolved import Resolved
 from aioresilient._model.settings import Settings
-from aioresilient._progress.log import logger
 from aioresilient._progress.mirrors import warn_of_idle_mirrors
 from aioresilient._progress.summary import count
 from aioresilient.errors import DiskError, ManifestError, NotFoundError, TransferError
@@ -82,27 +81,25 @@ class ClusterTransfer:
         self._resolved = resolved
         self._tracker = tracker
         self._entries = list(resolved.manifest.files)
-        self._results = {
-            node: NodeResult(node_id=node, address=address)
-            for node, address in runtime.addresses.items()
-        }
-        self._warned: set[str] = set()
+        self._rounds: list[Round] = []
+        self._paths: dict[str, Path] = {}
+        self._errors: dict[str, TransferError] = {}
 
     @property
     def _alive(self) -> list[str]:
-        return [node for node, result in self._results.items() if result.error is None]
+        return [node for node in self._runtime.addresses if node not in self._errors]
 
     async def run(self, operation: Operation) -> ClusterResult:
         if whole := await find_whole_files(operation, self._entries):
             described = await self._find_or_fetch(whole)
             entries = [(entry, described.get(f, entry)) for f, entry in enumerate(self._entries)]
             self._entries = [replace(new, path=old.path) for old, new in entries if new]
-        total = sum(entry.size or 0 for entry in self._entries)
-        self._tracker.begin(list(self._results), len(self._entries), total)
+        nodes, total = list(self._runtime.addresses), sum(e.size or 0 for e in self._entries)
+        self._tracker.begin(nodes, len(self._entries), total)
         size = chunks.chunk_size(total, self._runtime.object_store)
         self._spec = replace(self._spec, chunks=chunks.cut(_distinct(self._entries), size))
         await self._exchange()
-        return ClusterResult(self._results)
+        return ClusterResult({node: self._result_of(node) for node in nodes})
 
     async def _find_or_fetch(self, files: list[int]) -> dict[int, Entry | None]:
         """See to it that some node holds each of these files, and is then their source."""
@@ -110,23 +107,27 @@ class ClusterTransfer:
         identified = any(is_identified(self._entries[file]) for file in files)
         # `fresh` acts in the first round. Later, it would drop a file from a shared folder.
         if len(self._alive) > 1 and (identified or self._spec.request.fresh):
-            done = await self._round(self._spec, self._alive, only=files)
-            for node, report in done.reports.items():
-                if node in done.failures:
-                    self._fail(node, done.failures[node])
-                else:
-                    described |= {files[n]: entry for n, entry in report.described.items()}
-        files = [file for file in files if file not in described]
-        why = f"waiting for one node to fetch {count(len(files), 'file')} that cannot be split"
-        for node in self._alive if files else ():
+            described = await self._describe(files, self._alive, fetch=False)
+        for node in self._alive:
+            if not (files := [file for file in files if file not in described]):
+                break
+            why = f"waiting for one node to fetch {count(len(files), 'file')} that cannot be split"
             self._tracker.general.wait(why, math.inf)
-            done = await self._round(replace(self._spec, fetch=True), [node], only=files)
+            described |= await self._describe(files, [node], fetch=True)
             self._tracker.general.wait("", 0)
-            if (error := done.failures.get(node)) is None:
-                return described | {files[n]: e for n, e in done.reports[node].described.items()}
-            if done.reports[node].error and not isinstance(error, DiskError):
-                raise error  # The source is to blame, and not the node.
-            self._fail(node, error)
+        return described
+
+    async def _describe(
+        self, files: list[int], nodes: list[str], *, fetch: bool
+    ) -> dict[int, Entry | None]:
+        done = await self._round(replace(self._spec, fetch=fetch), nodes, only=files)
+        self._errors |= done.failures
+        described = {}
+        for node, report in done.reports.items():
+            if node not in done.failures:
+                described |= {files[n]: entry for n, entry in report.described.items()}
+            elif fetch and report.error and not isinstance(report.error, DiskError):
+                raise report.error  # The source is to blame, and not the node.
         return described
 
     async def _exchange(self) -> None:
@@ -151,17 +152,13 @@ class ClusterTransfer:
         report = done.reports[writer]
         if report.state is NodeState.DONE and writer not in done.failures:
             assert own.path is not None
-            self._results[node] = replace(self._results[node], path=Path(own.path))
+            self._paths[node] = Path(own.path)
             return False
         error = done.failures.get(writer) or report.error
         assert error is not None
-        if final or not (writer != node or report.retryable or writer not in done.failures):
-            self._fail(node, error)
-            return False
-        return True
-
-    def _fail(self, node: str, error: TransferError) -> None:
-        self._results[node] = replace(self._results[node], path=None, error=error)
+        if final or (writer == node and node in done.failures and not report.retryable):
+            self._errors[node] = error
+        return node not in self._errors
 
     async def _round(self, spec: RoundSpec, nodes: list[str], only: Sequence[int] = ()) -> Round:
         entries, listed = [self._entries[f] for f in only] or self._entries, self._resolved.manifest
@@ -173,23 +170,21 @@ class ClusterTransfer:
             partial=bool(only),
             delete=spec.request.delete and not only,
         )
-        this = Round(replace(spec, id=uuid.uuid4().hex, request=request), nodes, self._hear)
-        self._spec = replace(self._spec, first=False)
+        spec = replace(spec, id=uuid.uuid4().hex, first=not self._rounds, request=request)
+        self._rounds.append(this := Round(spec, nodes, self._tracker))
         await this.run(self._runtime)
         return this
 
-    def _hear(self, node: str, report: NodeReport, before: NodeReport) -> None:
-        result = self._results[node]
-        self._results[node] = replace(
-            result,
-            origin_bytes=result.origin_bytes + report.origin_bytes - before.origin_bytes,
-            peer_bytes=result.peer_bytes + report.peer_bytes - before.peer_bytes,
+    def _result_of(self, node: str) -> NodeResult:
+        reports = [each.reports[node] for each in self._rounds if node in each.reports]
+        return NodeResult(
+            node_id=node,
+            address=self._runtime.addresses[node],
+            path=self._paths.get(node),
+            error=self._errors.get(node),
+            origin_bytes=sum(report.origin_bytes for report in reports),
+            peer_bytes=sum(report.peer_bytes for report in reports),
         )
-        self._tracker.hear(node, report, before)
-        for warning in report.warnings:  # Once, however many nodes have the same to say.
-            if (general := warning.replace(node, "")) not in self._warned:
-                self._warned.add(general)
-                logger.warning("Node %.8s: %s", node, warning)
 
 
 def _distinct(entries: list[Entry]) -> dict[int, int]:

@@ -195,7 +195,7 @@ class Simulation:
     def arrive(self, sender, name, chunk, channel):
         node = self.nodes[name]
         before = node.held
-        node.gain(chunk)
+        node.held |= 1 << chunk
         if sender == ORIGIN:
             self.from_origin += self.sizes[chunk]
             self.read_done(name, chunk)

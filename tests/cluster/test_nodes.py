@@ -123,6 +123,21 @@ async def test_a_local_copy_that_hangs_fails_its_node_and_stops_no_other(hub, to
     assert "has not answered" in str(result.nodes["hung"].error)
 
 
+async def test_a_neighbour_that_freezes_while_it_sends_is_replaced(hub, to):
+    hub.add("org/model", MODEL)
+    await LocalNodes("frozen").prefetch("org/model", to)
+    nodes = LocalNodes("frozen", "a", "b")
+
+    async def freeze(node, method):
+        if node == "frozen" and (node, "send") in nodes.calls:
+            await asyncio.Future()
+
+    nodes.before = freeze
+    result = await nodes.prefetch("org/model", to, stall_timeout=2)
+    assert [files_in(result.nodes[node].path) for node in "ab"] == [MODEL] * 2
+    assert result.origin_bytes == sum(map(len, MODEL.values()))
+
+
 async def test_a_local_copy_spares_the_origin_unless_it_is_corrupt(hub, to):
     hub.add("org/model", MODEL)
     snapshot = await aioresilient.prefetch("org/model", cache_dir=to.parent / "cache-a")

@@ -227,7 +227,7 @@ def test_every_survivor_gets_everything_in_any_order_of_events(count, size, seed
             if peer is not None and chance.random() < 0.1:
                 nodes[name].failed(channel)
                 continue
-            nodes[name].gain(chunk)
+            nodes[name].held |= 1 << chunk
             if peer is None:
                 coordinator.read_done(chunk, now)
             else:

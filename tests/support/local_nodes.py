@@ -15,6 +15,7 @@ from aioresilient._cluster.node import Node
 from aioresilient._cluster.progress import ClusterTracker
 from aioresilient._cluster.transfer import transfer_to_cluster
 from aioresilient._model.settings import Settings
+from aioresilient.errors import UnavailableError
 
 
 class LocalNodes:
@@ -55,7 +56,10 @@ class _Remote:
         self._cluster.calls.append((self._name, method))
         call = asyncio.create_task(self._serve(method, arguments))
         self._calls.add(call)
-        return await asyncio.shield(call)
+        await asyncio.wait([call])
+        if call.cancelled():
+            raise UnavailableError("it was killed")
+        return call.result()
 
     async def _serve(self, method, arguments):
         if self._cluster.before:
