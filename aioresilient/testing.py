@@ -31,7 +31,7 @@ def max_attempts(attempts: int) -> AbstractContextManager[None]:
     A policy that allows fewer keeps its own number. Of nested blocks, the innermost holds.
     """
     checks.check_count("attempts", attempts)
-    return _AttemptCap(attempts)
+    return _AttemptCapBlock(attempts)
 
 
 def no_retries() -> AbstractContextManager[None]:
@@ -39,7 +39,7 @@ def no_retries() -> AbstractContextManager[None]:
     return max_attempts(1)
 
 
-class _AttemptCap(AbstractContextManager[None]):
+class _AttemptCapBlock(AbstractContextManager[None]):
     def __init__(self, attempts: int) -> None:
         self.attempts = attempts
 

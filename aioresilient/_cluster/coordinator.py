@@ -1,6 +1,6 @@
 """The driver's half of a cluster's plan: who reads which chunk from the origin.
 
-Nodes pass chunks on among themselves (`exchange`), so the driver's calls grow with nodes plus
+Nodes pass chunks on among themselves (`picker`), so the driver's calls grow with nodes plus
 chunks, never with their product. Invariants:
 
 - A chunk is given out only while no member is known to hold it or to be reading it.

@@ -1,4 +1,4 @@
-"""A node's calls to its neighbours: ask what they hold, and pull what `Exchange` picks."""
+"""A node's calls to its neighbours: ask what they hold, and pull what `ChunkPicker` picks."""
 
 import asyncio
 import contextlib
@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from time import monotonic
 
 from aioresilient._cluster.chunks import CHANNELS, split
-from aioresilient._cluster.exchange import POLL_INTERVAL, Exchange
 from aioresilient._cluster.messages import RemoteNode
+from aioresilient._cluster.picker import POLL_INTERVAL, ChunkPicker
 from aioresilient._cluster.store import ChunkStore
 from aioresilient._tasks.group import Group
 from aioresilient.errors import UnavailableError
@@ -20,28 +20,28 @@ class Neighbours:
     def __init__(self, node: str, store: ChunkStore) -> None:
         self.received = 0
         self._store = store
-        self._exchange = Exchange(node, len(store.chunks), 0)
+        self._picker = ChunkPicker(node, len(store.chunks), 0)
         self._remotes: Mapping[str, RemoteNode] = {}
         self._asked: dict[int, str] = {}
 
     def meet(self, peers: Sequence[str], remotes: Mapping[str, RemoteNode]) -> None:
         """Take a neighbour for each channel. A former one may be frozen, so is not waited for."""
         self._remotes = remotes
-        for channel in self._exchange.meet(peers):
+        for channel in self._picker.meet(peers):
             self._asked.pop(channel, None)
         self._store.changed.notify()
 
     async def run(self) -> None:
         """Until it is cancelled."""
-        exchange, store, polled = self._exchange, self._store, set[str]()
+        picker, store, polled = self._picker, self._store, set[str]()
         async with Group(limit=_CALLS) as calls:
             while True:
                 remotes = self._remotes
                 for peer in remotes.keys() - polled:
                     polled.add(peer)
                     await calls.start(self._poll, peer)
-                exchange.held, exchange.wanted = store.held, store.wanted
-                for channel, peer, chunk in exchange.requests(monotonic()):
+                picker.held, picker.wanted = store.held, store.wanted
+                for channel, peer, chunk in picker.requests(monotonic()):
                     self._asked[channel] = peer
                     await calls.start(self._pull, channel, peer, remotes[peer], chunk)
                 await store.changed.wait()
@@ -54,7 +54,7 @@ class Neighbours:
             except UnavailableError:  # The driver will send another neighbour if this one has died.
                 await asyncio.sleep(LONGEST_POLL)
             else:
-                self._exchange.learn(peer, held)
+                self._picker.learn(peer, held)
                 self._store.changed.notify()
                 await asyncio.sleep(POLL_INTERVAL)
 
@@ -68,7 +68,7 @@ class Neighbours:
         if self._asked.get(channel) != peer:  # The channel has gone to another neighbour.
             return
         if data is None:
-            self._exchange.failed(channel)
+            self._picker.failed(channel)
         else:
-            self._exchange.answered(channel, monotonic())
+            self._picker.answered(channel, monotonic())
         self._store.changed.notify()

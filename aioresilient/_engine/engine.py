@@ -27,7 +27,7 @@ from aioresilient._store.claim import SMALL
 from aioresilient._store.scan import Inventory
 
 if TYPE_CHECKING:
-    from aioresilient._engine.sinks.bucket.clean import Cleaned
+    from aioresilient._engine.sinks.bucket.clean import AbortedUploads
     from aioresilient._engine.upload import BucketOperation
     from aioresilient._model.changes import Changes
 
@@ -89,7 +89,9 @@ class Engine:
         async with self.operation(request, tracker) as operation:
             return await self.on_bucket(operation, url).upload()
 
-    async def clean_bucket(self, request: Request, tracker: ProgressTracker, url: str) -> "Cleaned":
+    async def clean_bucket(
+        self, request: Request, tracker: ProgressTracker, url: str
+    ) -> "AbortedUploads":
         async with self.operation(request, tracker) as operation:
             return await self.on_bucket(operation, url).clean()
 

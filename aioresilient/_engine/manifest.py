@@ -92,7 +92,7 @@ class ManifestTransfer:
             self._absent.add(entry.path)
             self._finished(entry, 0)
         else:
-            self._finished(entry, await self._destination.note_arrival(entry, copy))
+            self._finished(entry, await self._destination.note_finished(entry, copy))
 
     def _transfer_once(self, entry: Entry, attempt: FileAttempt) -> Awaitable[LocalCopy]:
         """Once for all of the engine's callers that want the same bytes."""

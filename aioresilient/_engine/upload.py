@@ -8,7 +8,7 @@ from dataclasses import replace
 from aioresilient._engine.manifest import ManifestTransfer, SharedLimits
 from aioresilient._engine.operation import Operation
 from aioresilient._engine.single_flight import SingleFlight
-from aioresilient._engine.sinks.bucket.clean import Cleaned, clean_prefix
+from aioresilient._engine.sinks.bucket.clean import AbortedUploads, clean_prefix
 from aioresilient._engine.sinks.bucket.destination import BucketDestination
 from aioresilient._engine.sinks.bucket.s3 import S3Store
 from aioresilient._engine.sinks.bucket.store import LARGEST_FILE, ObjectStore
@@ -64,7 +64,7 @@ class BucketOperation:
             await transfer(call.request.sources, resolve, open_destinations)
         return opened[0].manifest
 
-    async def clean(self) -> Cleaned:
+    async def clean(self) -> AbortedUploads:
         if scheme_of(self._bucket) != "s3":
             raise ManifestError(
                 f"unfinished uploads to {self._bucket} cannot be listed; "

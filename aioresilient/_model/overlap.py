@@ -12,8 +12,8 @@ class OverlapCheck:
     def __init__(self) -> None:
         self._tail = b""
         self._end = 0
-        self._first = _Prefix()
-        self._again = _Prefix()
+        self._first = _PrefixChecksum()
+        self._again = _PrefixChecksum()
 
     def note(self, data: memoryview, offset: int) -> None:
         self._tail = (self._tail + data[-OVERLAP:])[-OVERLAP:]
@@ -23,7 +23,7 @@ class OverlapCheck:
     def agrees(self, data: memoryview, offset: int) -> bool:
         """A reply from byte 0 is compared in full, and any other as far as the last bytes go."""
         if self._first.length:
-            self._again = self._again if offset else _Prefix()
+            self._again = self._again if offset else _PrefixChecksum()
             self._again.extend(data, offset)
             if self._again.length == self._first.length and self._again.crc != self._first.crc:
                 return False
@@ -32,7 +32,7 @@ class OverlapCheck:
         return again[: len(before)] == before[: len(again)]
 
 
-class _Prefix:
+class _PrefixChecksum:
     length = crc = 0
 
     def extend(self, data: memoryview, offset: int) -> None:

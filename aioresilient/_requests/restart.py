@@ -7,12 +7,12 @@ from typing import TypeVar, cast
 from aioresilient._model.failures import DestinationError, RestartError
 from aioresilient._progress.counters import Counters
 from aioresilient._progress.log import describe, log_retry
-from aioresilient._retry import ProgressProbe, Retry, RetryEvent, call_while_progressing
+from aioresilient._retry import Retry, Retryable, RetryEvent, call_while_progressing
 
 T = TypeVar("T")
 
 
-class Restart(ProgressProbe):
+class Restart(Retryable):
     """Retries work that has raised one of `errors`. In the end, it raises that error's `final`."""
 
     def __init__(
@@ -57,7 +57,7 @@ class Restart(ProgressProbe):
         self._failures[type(error)] = self._failures.get(type(error), 0) + 1
 
     @property
-    def own(self) -> int:
+    def own_progress(self) -> int:
         return self._done
 
     @property

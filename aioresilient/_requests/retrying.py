@@ -19,8 +19,8 @@ from aioresilient._requests.host import Host, Slot, SlotOwner
 from aioresilient._requests.limiter import ConnectionLimiter
 from aioresilient._requests.rationing import RationedError, RefusalHistory
 from aioresilient._retry import (
-    ProgressProbe,
     Retry,
+    Retryable,
     RetryEvent,
     call_while_progressing,
     is_transient,
@@ -47,7 +47,7 @@ class RequestLimits:
     """Whether a host has ever accepted a connection."""
 
 
-class RequestRetry(ProgressProbe):
+class RequestRetry(Retryable):
     def __init__(
         self,
         limits: RequestLimits,
@@ -115,12 +115,12 @@ class RequestRetry(ProgressProbe):
     @property
     def _file_served(self) -> bool:
         """Whether any request has got bytes of this file from this host."""
-        return self.own > 0
+        return self.own_progress > 0
 
     # What the retry asks.
 
     @property
-    def shared(self) -> int:
+    def shared_progress(self) -> int:
         return self._counters.moved
 
     @property

@@ -99,11 +99,11 @@ class _RetriedSend(RequestRetry):
         self._exceeded = 0.0
 
     @property
-    def own(self) -> int:
+    def own_progress(self) -> int:
         return self._furthest
 
     @property
-    def shared(self) -> int:
+    def shared_progress(self) -> int:
         """Not the bytes that were sent, since each try sends the same ones again."""
         return self._sender.accepted
 

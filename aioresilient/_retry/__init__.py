@@ -13,19 +13,19 @@ from aioresilient._retry.clock import now
 from aioresilient._retry.errnos import is_fatal_storage_error, is_transient_storage_error
 from aioresilient._retry.limit import RateLimit
 from aioresilient._retry.policy import Retry, retry
-from aioresilient._retry.progress import ProgressProbe, as_outer, call_while_progressing
+from aioresilient._retry.progress import Retryable, as_outer, call_while_progressing
 from aioresilient._retry.report import RetryEvent
 
 __all__ = [
     "TRANSIENT_STATUSES",
     "Backoff",
     "CircuitBreaker",
-    "ProgressProbe",
     "RateLimit",
     "Retry",
     "RetryAfter",
     "RetryBudget",
     "RetryEvent",
+    "Retryable",
     "as_outer",
     "asked_wait",
     "call_while_progressing",

@@ -7,7 +7,7 @@ from types import TracebackType
 from typing import Self
 
 from aioresilient._retry import between
-from aioresilient._retry.options import Options
+from aioresilient._retry.options import PolicyFields
 from aioresilient._retry.run import Run
 
 _CAN_YIELD = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
@@ -45,7 +45,7 @@ class Attempts:
     Not a generator: a `return` from the block would leave an async one for the loop to finalize.
     """
 
-    def __init__(self, policy: Options, task: asyncio.Task[object] | None) -> None:
+    def __init__(self, policy: PolicyFields, task: asyncio.Task[object] | None) -> None:
         self._run = Run(policy, None, task)
         self._handed_out = 0
         if policy.hedge_after is not None:

@@ -9,12 +9,12 @@ from aioresilient._retry import deadline, events
 from aioresilient._retry.checks import name_of
 from aioresilient._retry.clock import now
 from aioresilient._retry.decision import Limit
-from aioresilient._retry.options import Options
+from aioresilient._retry.options import PolicyFields
 from aioresilient._retry.report import REASONS, note_giving_up, rejected_value
 from aioresilient.errors import CircuitOpenError
 
 
-class Call:
+class CallState:
     """What lasts from one attempt to the next: the name, the time limit, and what has happened."""
 
     # Defaults stand on the class, so that a call that succeeds at once sets next to nothing.
@@ -29,7 +29,9 @@ class Call:
     _last_error: BaseException | None = None
     """The last error of the function's own: no timeout of ours, `RetryAfter` or stand-in."""
 
-    def __init__(self, policy: Options, function: object, task: asyncio.Task[Any] | None) -> None:
+    def __init__(
+        self, policy: PolicyFields, function: object, task: asyncio.Task[Any] | None
+    ) -> None:
         self.policy = policy
         self._function = function
         self._task = task

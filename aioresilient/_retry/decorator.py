@@ -10,14 +10,14 @@ from aioresilient._retry import between
 from aioresilient._retry.checks import is_async, name_of
 from aioresilient._retry.drivers import drive, drive_blocking
 from aioresilient._retry.functions import Returns, is_context_manager, returns, wrapped_returns
-from aioresilient._retry.options import Options
+from aioresilient._retry.options import PolicyFields
 from aioresilient._retry.run import Run
 from aioresilient._retry.streams import retry_async_generator, retry_generator
 
 Function: TypeAlias = Callable[..., Any]
 
 
-def decorate(policy: Options, function: Function) -> Function:
+def decorate(policy: PolicyFields, function: Function) -> Function:
     _check_decorated(function)
     kind, wrapped = returns(function), wrapped_returns(function)
     _check_options(policy, wrapped)
@@ -28,7 +28,7 @@ def decorate(policy: Options, function: Function) -> Function:
     return functools.wraps(function)(retrying)
 
 
-def check_blocking(policy: Options) -> None:
+def check_blocking(policy: PolicyFields) -> None:
     """Refuse the options that only async code can honour."""
     if policy.hedge_after is not None:
         raise TypeError(
@@ -41,7 +41,7 @@ def check_blocking(policy: Options) -> None:
         raise between.async_hook_error("discard")
 
 
-def _check_options(policy: Options, kind: Returns) -> None:
+def _check_options(policy: PolicyFields, kind: Returns) -> None:
     if kind is Returns.ASYNC_GENERATOR and policy.hedge_after is not None:
         raise TypeError(
             "A generator cannot move to its consumer from the task that raced it; "
@@ -67,14 +67,14 @@ def _check_decorated(function: object) -> None:
         )
 
 
-def _retry_blocking(policy: Options, function: Function) -> Function:
+def _retry_blocking(policy: PolicyFields, function: Function) -> Function:
     def retrying(*args: Any, **kwargs: Any) -> Any:
         return drive_blocking(Run(policy, function, None), function, args, kwargs)
 
     return retrying
 
 
-def _retry_async(policy: Options, function: Function) -> Function:
+def _retry_async(policy: PolicyFields, function: Function) -> Function:
     async def retrying(*args: Any, **kwargs: Any) -> Any:
         run = Run(policy, function, current_task())
         return await drive(run, function, args, kwargs, policy.hedge_after)
@@ -82,7 +82,7 @@ def _retry_async(policy: Options, function: Function) -> Function:
     return retrying
 
 
-_WRAPPERS: dict[Returns, Callable[[Options, Function], Function]] = {
+_WRAPPERS: dict[Returns, Callable[[PolicyFields, Function], Function]] = {
     Returns.VALUE: _retry_blocking,
     Returns.AWAITABLE: _retry_async,
     Returns.GENERATOR: retry_generator,
@@ -97,7 +97,7 @@ class _PassedOn(BaseException):
         self.pending = pending
 
 
-def _retry_wrapper(policy: Options, function: Function, kind: Returns) -> Function:
+def _retry_wrapper(policy: PolicyFields, function: Function, kind: Returns) -> Function:
     """Retry a plain `def` that wraps an `async def` or a generator.
 
     Most such wrappers pass on what they get, but some run it to its end, as with `asyncio.run`.
@@ -132,6 +132,6 @@ def _retry_wrapper(policy: Options, function: Function, kind: Returns) -> Functi
     return retrying
 
 
-def _cannot_block(policy: Options) -> bool:
+def _cannot_block(policy: PolicyFields) -> bool:
     hooks = (policy.before_retry, policy.discard)
     return policy.hedge_after is not None or any(map(is_async, hooks))

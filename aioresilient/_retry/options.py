@@ -38,7 +38,7 @@ _CLASSES = {"budget": RetryBudget, "breaker": CircuitBreaker, "limit": RateLimit
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Options:
+class PolicyFields:
     """The fields of `Retry`. A pickle holds them by position, so add new ones at the end."""
 
     on: Rule = is_transient

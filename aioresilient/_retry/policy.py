@@ -18,7 +18,7 @@ from aioresilient._retry.decorator import check_blocking, decorate
 from aioresilient._retry.drivers import drive, drive_blocking
 from aioresilient._retry.events import PolicyEvent
 from aioresilient._retry.limit import RateLimit
-from aioresilient._retry.options import DEFAULT_BACKOFF, Options, Rule, Verdict
+from aioresilient._retry.options import DEFAULT_BACKOFF, PolicyFields, Rule, Verdict
 from aioresilient._retry.report import RetryEvent
 from aioresilient._retry.run import Run
 
@@ -32,7 +32,7 @@ _dataclass = dataclass(frozen=True, kw_only=True)
 
 
 @_dataclass
-class Retry(Options):
+class Retry(PolicyFields):
     """An immutable retry policy. `retry` makes one, and explains the options.
 
     Use it as a decorator, through `call` and `call_sync`, or around a block::

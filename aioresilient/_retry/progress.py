@@ -20,17 +20,18 @@ MOST_ASKED_IN_ALL = 1800.0
 """Seconds that a server may have us wait in all, with no progress in between."""
 
 
-class ProgressProbe:
-    """What the retry asks of a transfer. The counts are read at the start and after each failure.
+class Retryable:
+    """Work that `call_while_progressing` retries, as it answers the retry's questions.
 
-    The defaults describe a call that never makes progress.
+    The counts are read at the start and after each failure. The defaults describe a call that
+    never makes progress.
     """
 
     name: str = ""
     """What events and notes call the transfer."""
 
     @property
-    def own(self) -> int:
+    def own_progress(self) -> int:
         """Grows as these attempts move bytes, which restarts the count, backoff and clock.
 
         Bytes that are moved again must not count, or a server that always fails at the same byte
@@ -39,7 +40,7 @@ class ProgressProbe:
         return 0
 
     @property
-    def shared(self) -> int:
+    def shared_progress(self) -> int:
         """Grows as others move bytes of the same file, which restarts the count and the clock."""
         return 0
 
@@ -58,7 +59,7 @@ class ProgressProbe:
         return True
 
     async def ready(self) -> bool:
-        """Wait until an attempt can start. False ends the call, since none is needed any more."""
+        """Get what an attempt needs, such as a slot. False ends the call: none is needed now."""
         return True
 
     def retrying(self, event: RetryEvent) -> None:
@@ -67,7 +68,7 @@ class ProgressProbe:
 
 class Delegate(Protocol):
     async def __call__(
-        self, policy: Retry, attempt: Callable[[], Awaitable[T]], probe: ProgressProbe
+        self, policy: Retry, attempt: Callable[[], Awaitable[T]], work: Retryable
     ) -> T | None: ...
 
 
@@ -76,18 +77,18 @@ delegate: Delegate | None = None
 
 
 async def call_while_progressing(
-    policy: Retry, attempt: Callable[[], Awaitable[T]], probe: ProgressProbe
+    policy: Retry, attempt: Callable[[], Awaitable[T]], work: Retryable
 ) -> T | None:
     """Retry `attempt` until it has made no progress for `policy.timeout`.
 
-    It returns None if the probe has called the attempts off. No attempt is interrupted or hedged,
+    It returns None if the work has called the attempts off. No attempt is interrupted or hedged,
     and an outer policy's deadline does not apply. Time in the queue of the policy's limit is no
     lack of progress.
     """
     if delegate is not None:
-        return await delegate(policy, attempt, probe)
-    run = _ProgressingRun(policy, attempt, probe)
-    while await probe.ready():
+        return await delegate(policy, attempt, work)
+    run = _ProgressingRun(policy, attempt, work)
+    while await work.ready():
         if policy.limit is not None:
             await between.queue(run, policy.limit)
         with run:
@@ -116,16 +117,16 @@ class _ProgressingRun(Run):
     """Seconds waited at the server's request, since the last progress."""
     _was_asked = False
 
-    def __init__(self, policy: Retry, attempt: object, probe: ProgressProbe) -> None:
+    def __init__(self, policy: Retry, attempt: object, work: Retryable) -> None:
         super().__init__(policy, attempt, asyncio.current_task())
-        self._probe = probe
-        self._own = probe.own
-        self._shared = probe.shared
-        self._progress_at = self._started - probe.queued
+        self._work = work
+        self._own = work.own_progress
+        self._shared = work.shared_progress
+        self._progress_at = self._started - work.queued
 
     @property
     def name(self) -> str:
-        return self.policy.name or self._probe.name
+        return self.policy.name or self._work.name
 
     @property
     def event_name(self) -> str:
@@ -144,13 +145,13 @@ class _ProgressingRun(Run):
 
     def failure_in(self, error: BaseException | None, result: object) -> Exception | None:
         # The user's `on_result` was not written for the engine's own values.
-        handled = isinstance(error, Exception) and self._probe.handles(error)
+        handled = isinstance(error, Exception) and self._work.handles(error)
         return super().failure_in(error, result) if handled else None
 
     def _standing(self, failure: Exception) -> Standing:
-        probe = self._probe
-        active = now() - probe.queued - self.queued  # It stands still while an attempt queues.
-        own, shared, cap = probe.own, probe.shared, probe.time_cap
+        work = self._work
+        active = now() - work.queued - self.queued  # It stands still while an attempt queues.
+        own, shared, cap = work.own_progress, work.shared_progress, work.time_cap
         if own > self._own:
             self._made_at_progress, self._forgiven = self.made, 0
         elif shared > self._shared:
@@ -173,5 +174,5 @@ class _ProgressingRun(Run):
     def _announce(self, event: RetryEvent) -> None:
         if self._was_asked:
             self._asked += event.delay
-        self._probe.retrying(event)
+        self._work.retrying(event)
         super()._announce(event)

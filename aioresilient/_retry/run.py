@@ -10,7 +10,7 @@ from typing import Any
 from aioresilient._retry import clock, events
 from aioresilient._retry.backoff import draw
 from aioresilient._retry.breaker import OnChange, Outcome
-from aioresilient._retry.call import Call
+from aioresilient._retry.call import CallState
 from aioresilient._retry.chain import chain
 from aioresilient._retry.classify import RetryAfter, is_throttling, server_wait
 from aioresilient._retry.clock import now
@@ -28,7 +28,7 @@ from aioresilient.errors import CircuitOpenError
 NOTHING: Any = object()
 
 
-class Run(Call):
+class Run(CallState):
     """One call under a policy. Each attempt is one `with run:` block.
 
     A block that is to be tried again has its error swallowed, and leaves the seconds to wait in

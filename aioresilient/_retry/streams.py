@@ -11,12 +11,12 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from typing import Any
 
 from aioresilient._retry import between
-from aioresilient._retry.options import Options
+from aioresilient._retry.options import PolicyFields
 from aioresilient._retry.run import Run
 
 
 def retry_generator(
-    policy: Options, function: Callable[..., Any]
+    policy: PolicyFields, function: Callable[..., Any]
 ) -> Callable[..., Generator[Any, Any, Any]]:
     def retrying(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         run = Run(policy, function, None)
@@ -51,7 +51,7 @@ def retry_generator(
 
 
 def retry_async_generator(
-    policy: Options, function: Callable[..., Any]
+    policy: PolicyFields, function: Callable[..., Any]
 ) -> Callable[..., AsyncGenerator[Any, Any]]:
     async def retrying(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         run = Run(policy, function, asyncio.current_task())

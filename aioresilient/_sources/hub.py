@@ -87,7 +87,7 @@ async def tree_of(
     one_page: bool = False,
 ) -> Tree:
     """Every file of the commit below `folder`, or an error: never a part of them."""
-    listing = _Listing(endpoint, source)
+    listing = _ListingPages(endpoint, source)
     first = _tree_url(endpoint, source, revision.commit, folder)
     url: str | None = f"{first}?recursive=true&expand=false"
     seen: set[int] = set()
@@ -138,7 +138,7 @@ def _json_of(page: "Page", url: str) -> object:
     )
 
 
-class _Listing:
+class _ListingPages:
     """The pages of one listing, as they come."""
 
     def __init__(self, endpoint: str, source: RepoLocation) -> None:

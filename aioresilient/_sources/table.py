@@ -1,4 +1,8 @@
-"""Which source serves which URL. A new kind of storage is one more row of `_SOURCES`."""
+"""Which source serves which URL.
+
+A new kind of storage implements `base.Source`, and is one more row of `_SOURCES`. `_model/urls.py`
+and `_model/location.py` have to accept its scheme, since they check a URL before it comes here.
+"""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
 

@@ -38,7 +38,7 @@ def other_versions(
     """By an entry's path, the latest first. Each entry comes with its path in the repository."""
     found: dict[str, list[Version]] = {}
     with contextlib.suppress(OSError):
-        folder, snapshots = _Folder(root, repo), _snapshots(cache, repo)
+        folder, snapshots = _FolderVersions(root, repo), _snapshots(cache, repo)
         for entry, path in files:
             cached = (_version(f"{at}/{path}", os.path.basename(at)) for at in snapshots)
             if versions := _distinct(chain([folder.version_of(entry)], cached), entry):
@@ -72,7 +72,7 @@ def _distinct(versions: Iterator[Version | None], entry: Entry) -> list[Version]
     return list(by_path.values())[:_MOST_VERSIONS]
 
 
-class _Folder:
+class _FolderVersions:
     """A plain folder's file does not show its commit, but whoever fetched it has noted that."""
 
     def __init__(self, root: str, repo: RepoLocation) -> None:

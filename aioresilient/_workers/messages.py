@@ -93,9 +93,9 @@ class CallEnded(NamedTuple):
     failure: Failure | None
 
 
-class ProbeState(NamedTuple):
-    own: int
-    shared: int
+class RetryableState(NamedTuple):
+    own_progress: int
+    shared_progress: int
     time_cap: float | None
     queued: float
 
@@ -105,7 +105,7 @@ class Outcome(NamedTuple):
 
     failure: Failure | None
     handled: bool
-    state: ProbeState
+    state: RetryableState
 
 
 class RetryOpened(NamedTuple):
@@ -114,7 +114,7 @@ class RetryOpened(NamedTuple):
     name: str
     changes: tuple[tuple[str, Any], ...]
     """How its policy differs from the client's."""
-    state: ProbeState
+    state: RetryableState
     first: Outcome | None
     """Its first attempt, if that was made without asking."""
 

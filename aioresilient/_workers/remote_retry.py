@@ -13,9 +13,9 @@ from typing import Any, TypeVar
 
 from aioresilient._retry import (
     CircuitBreaker,
-    ProgressProbe,
     RateLimit,
     Retry,
+    Retryable,
     RetryBudget,
     RetryEvent,
     call_while_progressing,
@@ -24,7 +24,7 @@ from aioresilient._workers.messages import (
     Action,
     Failure,
     Outcome,
-    ProbeState,
+    RetryableState,
     RetryAnswer,
     RetryClosed,
     RetryOpened,
@@ -62,11 +62,11 @@ class WorkerRetries:
             self._steps[step.retry].put_nowait(step)
 
     async def __call__(
-        self, policy: Retry, attempt: Callable[[], Awaitable[T]], probe: ProgressProbe
+        self, policy: Retry, attempt: Callable[[], Awaitable[T]], work: Retryable
     ) -> T | None:
-        if not await probe.ready():
+        if not await work.ready():
             return None
-        state, first = _state_of(probe), None
+        state, first = _state_of(work), None
         result: T | None = None
         error: Exception | None = None
 
@@ -78,33 +78,33 @@ class WorkerRetries:
                 error = failure
 
         def outcome() -> Outcome:
-            handled = error is not None and probe.handles(error)
-            return Outcome(None if error is None else Failure.of(error), handled, _state_of(probe))
+            handled = error is not None and work.handles(error)
+            return Outcome(None if error is None else Failure.of(error), handled, _state_of(work))
 
         if not (policy.budget or policy.breaker or policy.limit):
             since = monotonic()
             await try_once()
             if error is None:
                 return result
-            if not probe.handles(error):
+            if not work.handles(error):
                 raise error
             # The parent's clock starts only now, so the time that has passed is taken off it.
             state, first = state._replace(queued=state.queued + monotonic() - since), outcome()
         retry = next(self._numbers)
         steps = self._steps[retry] = asyncio.Queue()
         call, changes = self._current_call(), self._changes(policy)
-        self._send(RetryOpened(retry, call, probe.name, changes, state, first))
+        self._send(RetryOpened(retry, call, work.name, changes, state, first))
         try:
             while True:
                 match await steps.get():
                     case RetryStep(action="ready"):
-                        self._send(RetryAnswer(retry, await probe.ready()))
+                        self._send(RetryAnswer(retry, await work.ready()))
                     case RetryStep(action="attempt"):
                         await try_once()
                         self._send(RetryAnswer(retry, outcome()))
                     case RetryStep(action="retrying", value=(number, delay, elapsed)):
                         assert error is not None
-                        probe.retrying(RetryEvent(error, number, delay, elapsed, probe.name))
+                        work.retrying(RetryEvent(error, number, delay, elapsed, work.name))
                     case RetryStep(action="return"):
                         return result
                     case RetryStep(value=failure):
@@ -118,11 +118,11 @@ class WorkerRetries:
         return tuple(pair for pair in values if pair[1] != getattr(self._stand_in, pair[0]))
 
 
-def _state_of(probe: ProgressProbe) -> ProbeState:
-    return ProbeState(probe.own, probe.shared, probe.time_cap, probe.queued)
+def _state_of(work: Retryable) -> RetryableState:
+    return RetryableState(work.own_progress, work.shared_progress, work.time_cap, work.queued)
 
 
-class RemoteAttempts(ProgressProbe):
+class RemoteAttempts(Retryable):
     """In the parent: one retried call, whose attempts are made in the worker."""
 
     def __init__(self, opened: RetryOpened, send: Callable[[object], None]) -> None:
@@ -159,12 +159,12 @@ class RemoteAttempts(ProgressProbe):
         self._send(RetryStep(self._retry, action, value))
 
     @property
-    def own(self) -> int:
-        return self._state.own
+    def own_progress(self) -> int:
+        return self._state.own_progress
 
     @property
-    def shared(self) -> int:
-        return self._state.shared
+    def shared_progress(self) -> int:
+        return self._state.shared_progress
 
     @property
     def time_cap(self) -> float | None:

@@ -15,7 +15,7 @@ import numpy as np
 
 from aioresilient._cluster import chunks
 from aioresilient._cluster.coordinator import Coordinator, report_interval
-from aioresilient._cluster.exchange import POLL_INTERVAL, Exchange
+from aioresilient._cluster.picker import POLL_INTERVAL, ChunkPicker
 
 STEP = 0.0125
 ORIGIN = "origin"
@@ -113,7 +113,7 @@ class Simulation:
         self.coordinator = Coordinator(len(self.sizes))
         names = [f"{scenario.seed}-{number}" for number in range(scenario.nodes)]
         held = dict.fromkeys(names[: scenario.seeds], self.coordinator.everything)
-        self.nodes = {name: Exchange(name, len(self.sizes), held.get(name, 0)) for name in names}
+        self.nodes = {name: ChunkPicker(name, len(self.sizes), held.get(name, 0)) for name in names}
         self.neighbours = {name: [] for name in names}
         self.now = self.driver_free_at = 0.0
         self.calls = self.from_origin = self.from_peers = 0

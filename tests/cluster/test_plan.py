@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from aioresilient._cluster import chunks
 from aioresilient._cluster.chunks import CHANNELS
 from aioresilient._cluster.coordinator import ORIGIN_READS, Coordinator, report_interval
-from aioresilient._cluster.exchange import Exchange
 from aioresilient._cluster.mesh import Mesh
+from aioresilient._cluster.picker import ChunkPicker
 from aioresilient._model.ranges import RangeSet
 
 file_sizes = st.lists(st.integers(0, 400), max_size=40).map(lambda sizes: dict(enumerate(sizes)))
@@ -156,7 +156,7 @@ def test_a_node_is_given_and_asks_for_only_the_chunks_that_it_can_take():
     assert coordinator.reads(50) == [("a", 2)]
     assert coordinator.starved_for("a", 50) == 0
 
-    node = Exchange("a", 3, 0)
+    node = ChunkPicker("a", 3, 0)
     node.wanted = 0b100
     node.meet(["b", "b"])
     node.learn("b", 0b111)
@@ -168,7 +168,7 @@ def test_reports_come_no_faster_from_a_larger_cluster():
 
 
 def test_an_overdue_chunk_is_asked_of_one_other_neighbour():
-    node = Exchange("me", 1, 0)
+    node = ChunkPicker("me", 1, 0)
     node.meet(["a", "a", "b", "c"])
     for peer in "abc":
         node.learn(peer, 1)
@@ -179,7 +179,7 @@ def test_an_overdue_chunk_is_asked_of_one_other_neighbour():
 
 
 def test_a_request_to_a_former_neighbour_is_dropped_and_made_anew():
-    node = Exchange("me", 1, 0)
+    node = ChunkPicker("me", 1, 0)
     node.meet(["a", "b"])
     node.learn("a", 1)
     assert node.requests(0) == [(0, "a", 0)]
@@ -197,7 +197,9 @@ def test_every_survivor_gets_everything_in_any_order_of_events(count, size, seed
     for now in range(100_000):
         if latecomers and (not nodes or chance.random() < 0.3):
             name = latecomers.pop()
-            nodes[name] = Exchange(name, size, chance.getrandbits(size) * (chance.random() < 0.2))
+            nodes[name] = ChunkPicker(
+                name, size, chance.getrandbits(size) * (chance.random() < 0.2)
+            )
             coordinator.join(name, nodes[name].held, now)
         elif len(nodes) > 1 and chance.random() < 0.02:
             name, deaths = chance.choice(list(nodes)), deaths + 1

@@ -100,7 +100,7 @@ async def open_sink(destination, *, keep=None):
         if keep is not None:
             await sink.abort(keep=keep)
             return
-    await destination.note_arrival(entry, LocalCopy(claim.paths, entry.size))
+    await destination.note_finished(entry, LocalCopy(claim.paths, entry.size))
     await destination.finish([entry])
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import pytest
 
 from aioresilient import CircuitBreaker, RateLimit, RetryAfter, retry
-from aioresilient._retry import ProgressProbe, as_outer, call_while_progressing
+from aioresilient._retry import Retryable, as_outer, call_while_progressing
 from aioresilient.testing import no_retries
 from tests.support.scripts import EXACT, Script
 from tests.support.virtual_time import elapsed, on_virtual_time
@@ -15,9 +15,9 @@ POLICY = retry(attempts=None, timeout=20, backoff=EXACT)
 
 
 @dataclass
-class Probe(ProgressProbe):
-    own: int = 0
-    shared: int = 0
+class Work(Retryable):
+    own_progress: int = 0
+    shared_progress: int = 0
     time_cap: float | None = None
     queued: float = 0.0
     delays: list = field(default_factory=list)
@@ -31,10 +31,10 @@ class ThrottledError(ConnectionError):
         self.retry_after = seconds
 
 
-def advancing(probe, name, script, seconds=0):
+def advancing(work, name, script, seconds=0):
     async def attempt():
         await asyncio.sleep(seconds)
-        setattr(probe, name, getattr(probe, name) + (seconds or 1))
+        setattr(work, name, getattr(work, name) + (seconds or 1))
         return script()
 
     return attempt
@@ -48,41 +48,44 @@ def advancing(probe, name, script, seconds=0):
 async def test_without_progress_the_last_attempt_comes_as_the_time_ends(time_cap, times):
     script = Script(ConnectionError)
     with pytest.raises(ConnectionError, match="no progress within the timeout"):
-        await call_while_progressing(POLICY, script.asynchronously, Probe(time_cap=time_cap))
+        await call_while_progressing(POLICY, script.asynchronously, Work(time_cap=time_cap))
     assert script.times == times
 
 
 @on_virtual_time
 async def test_own_progress_resets_the_count_the_backoff_and_the_clock():
-    probe, script = Probe(), Script(*[ConnectionError] * 50, "done")
-    attempt = advancing(probe, "own", script, seconds=100)
-    assert await call_while_progressing(retry(attempts=2, timeout=5), attempt, probe) == "done"
-    assert probe.delays == [0] * 50
+    work, script = Work(), Script(*[ConnectionError] * 50, "done")
+    attempt = advancing(work, "own_progress", script, seconds=100)
+    assert await call_while_progressing(retry(attempts=2, timeout=5), attempt, work) == "done"
+    assert work.delays == [0] * 50
 
 
 @on_virtual_time
 async def test_shared_progress_resets_the_count_and_the_clock_but_not_the_backoff():
-    probe, script = Probe(), Script(*[ConnectionError] * 4, "done")
+    work, script = Work(), Script(*[ConnectionError] * 4, "done")
     policy = retry(attempts=2, timeout=9, backoff=EXACT)
-    assert await call_while_progressing(policy, advancing(probe, "shared", script), probe) == "done"
-    assert probe.delays == [1, 2, 4, 8]
+    assert (
+        await call_while_progressing(policy, advancing(work, "shared_progress", script), work)
+        == "done"
+    )
+    assert work.delays == [1, 2, 4, 8]
 
 
 @on_virtual_time
 async def test_queueing_spares_the_clock_but_not_the_count():
-    probe, script = Probe(), Script(ConnectionError)
-    attempt = advancing(probe, "queued", script, 100)
+    work, script = Work(), Script(ConnectionError)
+    attempt = advancing(work, "queued", script, 100)
     policy = retry(attempts=5, timeout=20, backoff=EXACT)
     with pytest.raises(ConnectionError, match="no attempts are left"):
-        await call_while_progressing(policy, attempt, probe)
-    assert probe.delays == [1, 2, 4, 8]
+        await call_while_progressing(policy, attempt, work)
+    assert work.delays == [1, 2, 4, 8]
 
 
 @pytest.mark.parametrize("kind", [ThrottledError, RetryAfter])
 @on_virtual_time
 async def test_a_wait_that_was_asked_for_is_not_lack_of_progress(kind):
     script = Script(kind(300), kind(300), ConnectionError, "done")
-    assert await call_while_progressing(POLICY, script.asynchronously, Probe()) == "done"
+    assert await call_while_progressing(POLICY, script.asynchronously, Work()) == "done"
     assert 604 <= elapsed() <= 606
 
 
@@ -91,7 +94,7 @@ async def test_a_wait_that_was_asked_for_is_not_lack_of_progress(kind):
 async def test_a_server_cannot_keep_us_waiting_for_ever(asked, calls):
     script = Script(ThrottledError(asked))
     with pytest.raises(ThrottledError, match="too long a wait"):
-        await call_while_progressing(POLICY, script.asynchronously, Probe())
+        await call_while_progressing(POLICY, script.asynchronously, Work())
     assert script.calls == calls
 
 
@@ -99,15 +102,15 @@ async def test_a_server_cannot_keep_us_waiting_for_ever(asked, calls):
 async def test_the_users_policy_neither_interrupts_hedges_nor_judges_values():
     events, script = [], Script(ConnectionError, "done")
     policy = retry(attempt_timeout=1, hedge_after=1, on_result=bool, on_retry=events.append)
-    assert await call_while_progressing(policy, script.taking(100), Probe()) == "done"
+    assert await call_while_progressing(policy, script.taking(100), Work()) == "done"
     assert (script.calls, len(events)) == (2, 1)
 
 
 @on_virtual_time
 async def test_a_permanent_error_is_raised_at_once_despite_progress():
-    probe, script = Probe(), Script(ValueError("fatal"))
+    work, script = Work(), Script(ValueError("fatal"))
     with pytest.raises(ValueError, match="fatal"):
-        await call_while_progressing(POLICY, advancing(probe, "own", script), probe)
+        await call_while_progressing(POLICY, advancing(work, "own_progress", script), work)
     assert script.calls == 1
 
 
@@ -115,7 +118,7 @@ async def test_a_permanent_error_is_raised_at_once_despite_progress():
 async def test_each_attempt_passes_the_limit_and_its_queue_is_no_lack_of_progress():
     script = Script(ConnectionError, ConnectionError, "done")
     policy = retry(timeout=20, backoff=EXACT, limit=RateLimit(1, per=100))
-    assert await call_while_progressing(policy, script.asynchronously, Probe()) == "done"
+    assert await call_while_progressing(policy, script.asynchronously, Work()) == "done"
     assert script.times == [0, 100, 200]
 
 
@@ -124,9 +127,9 @@ async def test_an_outer_call_leaves_the_limit_and_the_breaker_to_its_requests():
     policy = retry(limit=RateLimit(concurrency=1), breaker=CircuitBreaker())
 
     def request():
-        return call_while_progressing(policy, Script("done").asynchronously, Probe())
+        return call_while_progressing(policy, Script("done").asynchronously, Work())
 
-    assert await call_while_progressing(as_outer(policy), request, Probe()) == "done"
+    assert await call_while_progressing(as_outer(policy), request, Work()) == "done"
     assert as_outer(policy) == retry()
     assert as_outer(POLICY) is POLICY
 
@@ -142,13 +145,13 @@ async def test_hooks_events_and_a_predicates_wait_work_as_in_any_call(name):
         name=name,
         on_event=heard.append,
     )
-    assert await call_while_progressing(policy, script.asynchronously, Probe()) == "done"
+    assert await call_while_progressing(policy, script.asynchronously, Work()) == "done"
     assert 330 <= elapsed() <= 331
     assert [(event.name, event.kind) for event in heard] == [(name or "transfer", "retry")]
 
 
 @on_virtual_time
 async def test_a_tests_cap_holds_despite_progress():
-    probe, script = Probe(), Script(ConnectionError, "done")
+    work, script = Work(), Script(ConnectionError, "done")
     with no_retries(), pytest.raises(ConnectionError):
-        await call_while_progressing(POLICY, advancing(probe, "own", script), probe)
+        await call_while_progressing(POLICY, advancing(work, "own_progress", script), work)

@@ -87,13 +87,13 @@ class RetriedRange(RequestRetry):
         mirror.failed_range = None
 
     @property
-    def own(self) -> int:
+    def own_progress(self) -> int:
         return self._gained
 
     @property
-    def shared(self) -> int:
+    def shared_progress(self) -> int:
         """A mirror that still serves other ranges is not down, even if their bytes are slow."""
-        return super().shared + self._ended_beside_others
+        return super().shared_progress + self._ended_beside_others
 
     async def ready(self) -> bool:
         """Get a slot and a lease. Of ranges that failed together, only the first goes on."""

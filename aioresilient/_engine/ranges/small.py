@@ -31,7 +31,7 @@ class SmallFileRequest(RequestRetry):
         return self._data[: self._received]
 
     @property
-    def own(self) -> int:
+    def own_progress(self) -> int:
         return self._received
 
     async def ready(self) -> bool:

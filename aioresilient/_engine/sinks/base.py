@@ -119,7 +119,7 @@ class Destination(Protocol):
     def claim(self, entry: Entry, counters: Counters) -> AbstractAsyncContextManager[FileClaim]:
         """Wait for any other process that is writing this file, and show that in `counters`."""
 
-    async def note_arrival(self, entry: Entry, copy: LocalCopy) -> int:
+    async def note_finished(self, entry: Entry, copy: LocalCopy) -> int:
         """The file is there now. Returns its size."""
 
     async def finish(self, entries: Sequence[Entry]) -> Path:

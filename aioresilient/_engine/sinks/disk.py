@@ -85,7 +85,7 @@ class DiskDestination:
         claim = Claim(self._layout, entry, fresh=fresh, raise_on_conflict=True)
         return DiskClaim(claim, self._batches, counters, self._timeouts)
 
-    async def note_arrival(self, entry: Entry, copy: LocalCopy) -> int:
+    async def note_finished(self, entry: Entry, copy: LocalCopy) -> int:
         if entry.digest is not None:
             self._copies[entry.digest] = copy
         self._announce(entry)

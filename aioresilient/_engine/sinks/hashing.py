@@ -36,10 +36,10 @@ class HashingDestination:
         return ()
 
     @contextlib.asynccontextmanager
-    async def claim(self, entry: Entry, counters: Counters) -> AsyncIterator["_Claim"]:
-        yield _Claim(entry, self._algorithms[entry.path], self.results)
+    async def claim(self, entry: Entry, counters: Counters) -> AsyncIterator["_HashingClaim"]:
+        yield _HashingClaim(entry, self._algorithms[entry.path], self.results)
 
-    async def note_arrival(self, entry: Entry, copy: LocalCopy) -> int:
+    async def note_finished(self, entry: Entry, copy: LocalCopy) -> int:
         return self.results[entry.path][0]
 
     async def finish(self, entries: Sequence[Entry]) -> Path:
@@ -49,7 +49,7 @@ class HashingDestination:
         """It holds nothing open."""
 
 
-class _Claim:
+class _HashingClaim:
     present = False
     known: ContentId | None = None
     unfinished: Collection[str] = ()

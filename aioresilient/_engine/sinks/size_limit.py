@@ -67,8 +67,8 @@ class _LimitedDestination(_Wrapper):
 
         return await self._inner.scan(count)
 
-    async def note_arrival(self, entry: Entry, copy: LocalCopy) -> int:
-        size = await self._inner.note_arrival(entry, copy)
+    async def note_finished(self, entry: Entry, copy: LocalCopy) -> int:
+        size = await self._inner.note_finished(entry, copy)
         self._count(entry, size)
         return size
 

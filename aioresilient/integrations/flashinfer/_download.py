@@ -44,7 +44,9 @@ def download_file(
     Returns:
         Whether it worked. If not, the cause is logged, and `local_path` is as it was.
     """
-    return run_blocking(_Download(source, local_path, retries, delay, timeout, lock_timeout).run)
+    return run_blocking(
+        _FileDownload(source, local_path, retries, delay, timeout, lock_timeout).run
+    )
 
 
 async def download_file_async(
@@ -56,7 +58,7 @@ async def download_file_async(
     lock_timeout: float = 30,
 ) -> bool:
     """`download_file` for async code."""
-    download = _Download(source, local_path, retries, delay, timeout, lock_timeout)
+    download = _FileDownload(source, local_path, retries, delay, timeout, lock_timeout)
     return await run_on_engine(download.run)
 
 
@@ -81,11 +83,13 @@ def _for_flashinfer(
 ) -> bool:
     """With FlashInfer's own signature. `session`, one of requests', has no use here."""
     lock_wait = _FLASHINFERS_LOCK_TIMEOUT if lock_timeout is None else lock_timeout
-    download = _Download(source, destination, retries, delay, timeout, lock_wait, expected_sha256)
+    download = _FileDownload(
+        source, destination, retries, delay, timeout, lock_wait, expected_sha256
+    )
     return run_blocking(download.run)
 
 
-class _Download:
+class _FileDownload:
     """One call. It is made on the caller's thread, and runs on the I/O loop."""
 
     def __init__(

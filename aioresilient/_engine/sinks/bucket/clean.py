@@ -16,29 +16,33 @@ _ABANDONED_AFTER = 15 * 60
 """Seconds without a new part, for an owner that cannot be seen to be dead."""
 
 
-class Cleaned(NamedTuple):
+class AbortedUploads(NamedTuple):
     files: int = 0
     freed: int = 0
     live: int = 0
 
 
-async def clean_prefix(store: S3Store, prefix: str) -> Cleaned:
-    async def clean(key: str) -> Cleaned:
+async def clean_prefix(store: S3Store, prefix: str) -> AbortedUploads:
+    async def clean(key: str) -> AbortedUploads:
         found = parse_state_key(key)
         if not found or not found[1].startswith("uploads/") or not (data := await store.get(key)):
-            return Cleaned()
+            return AbortedUploads()
         (scope, name), url = found, printable(f"{store.url}/{key}")
         record = MultipartRecord.decode(data, url)
         parts = await list_parts(store.client, scope.root + record.path, record.upload_id)
         if parts is not None:
             active_at = max([record.time, *(part.modified for part in parts.values())])
             if _may_be_running(record) and time.time() - active_at < _ABANDONED_AFTER:
-                return Cleaned(live=1)
+                return AbortedUploads(live=1)
         await store.discard(scope, token_in(name), record)
-        return Cleaned() if parts is None else Cleaned(1, sum(p.size for p in parts.values()))
+        return (
+            AbortedUploads()
+            if parts is None
+            else AbortedUploads(1, sum(p.size for p in parts.values()))
+        )
 
     keys = filter(parse_state_key, await store.list(prefix))
-    return Cleaned(*map(sum, zip(*await map_bounded(clean, keys, limit=32), strict=True)))
+    return AbortedUploads(*map(sum, zip(*await map_bounded(clean, keys, limit=32), strict=True)))
 
 
 def _may_be_running(record: MultipartRecord) -> bool:

@@ -106,7 +106,7 @@ class BucketDestination(ForwardingDestination):
         if claim.result is not None:
             self._stored[entry.path] = claim.result
 
-    async def note_arrival(self, entry: Entry, copy: LocalCopy) -> int:
+    async def note_finished(self, entry: Entry, copy: LocalCopy) -> int:
         return self._stored[entry.path].size
 
     async def finish(self, entries: Sequence[Entry]) -> Path:

@@ -76,7 +76,7 @@ class S3Client:
         async def send(exchange: Exchange, keys: AwsKeys | None) -> S3Reply:
             address = self._signer.address(key, query or {})
             signed = self._signer.sign(method, address, fields, keys)
-            body = _Body(payload, exchange, self._send) if payload else None
+            body = _UploadBody(payload, exchange, self._send) if payload else None
             exchange.begin()
             response = await self._http.send(method, address, signed, body)
             return await _read(response, exchange, is_object=method == "GET" and not expect)
@@ -132,7 +132,7 @@ class S3Client:
         return UnavailableError(f"{answer}; check the bucket, its region and its endpoint")
 
 
-class _Body:
+class _UploadBody:
     def __init__(self, payload: Payload, exchange: Exchange, send: Sender) -> None:
         self._payload, self._exchange = payload, exchange
         self._step = send.limits.limiter.buffer_size

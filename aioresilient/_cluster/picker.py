@@ -24,20 +24,20 @@ _FIRST_GUESS = 1.0
 
 
 @dataclass(slots=True)
-class _Channel:
+class _PeerChannel:
     peer: str
     chunk: int | None = None
     since: float = 0.0
 
 
-class Exchange:
+class ChunkPicker:
     def __init__(self, node: str, chunks: int, held: int) -> None:
         self.held = held
         self.wanted = -1
         """The chunks that it could take now."""
         self._random = random.Random(node)
         self._stripe = sum(1 << chunk for chunk in range(0, chunks, CHANNELS))
-        self._channels: list[_Channel] = []
+        self._channels: list[_PeerChannel] = []
         self._offers: dict[str, int] = {}
         self._durations: deque[float] = deque([_FIRST_GUESS], maxlen=2 * CHANNELS)
 
@@ -47,7 +47,7 @@ class Exchange:
         self._channels = [
             before.pop(number)
             if number in before and before[number].peer == peer
-            else _Channel(peer)
+            else _PeerChannel(peer)
             for number, peer in enumerate(neighbours)
         ]
         self._offers = {peer: self._offers.get(peer, 0) for peer in neighbours}
