@@ -4,8 +4,10 @@ import asyncio
 import contextlib
 import logging
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from logging.handlers import BufferingHandler
 from time import monotonic
 
 from aioresilient._cluster.chunks import LARGEST, length
@@ -46,7 +48,8 @@ class Node:
         self._outcome = NodeState.STARTING
         """It is reported only after the clean-up, since the node may then be killed."""
         self._tracker = ProgressTracker()
-        self._warnings = _WarningBuffer()
+        self._warnings = BufferingHandler(sys.maxsize)  # For the driver to log.
+        self._warnings.setLevel(logging.WARNING)
         self._tasks = Group(limit=_TASKS)
         self._ended, self._state_changed = asyncio.Event(), Notifier()
         self._writing = False
@@ -144,7 +147,8 @@ class Node:
 
     def _snapshot(self) -> NodeReport:
         report, progress = replace(self._report, state=self._state), self._tracker.snapshot()
-        report.warnings, self._warnings.messages = self._warnings.messages, []
+        records, self._warnings.buffer = self._warnings.buffer, []
+        report.warnings = [record.getMessage() for record in records]
         if self._store:
             report.held, report.wanted = self._store.held, self._store.wanted
             report.origin_bytes = self._origin.received
@@ -203,14 +207,3 @@ class Node:
         """Save the journals and give up the locks."""
         self._tasks.cancel()
         await self._ended.wait()
-
-
-class _WarningBuffer(logging.Handler):
-    """Keeps the engine's warnings for the driver to log."""
-
-    def __init__(self) -> None:
-        super().__init__(logging.WARNING)
-        self.messages: list[str] = []
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self.messages.append(record.getMessage())

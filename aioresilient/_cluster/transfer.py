@@ -122,7 +122,7 @@ class ClusterTransfer:
     ) -> dict[int, Entry | None]:
         done = await self._round(replace(self._spec, fetch=fetch), nodes, only=files)
         self._errors |= done.failures
-        described = {}
+        described: dict[int, Entry | None] = {}
         for node, report in done.reports.items():
             if node not in done.failures:
                 described |= {files[n]: entry for n, entry in report.described.items()}
