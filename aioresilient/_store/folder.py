@@ -27,7 +27,7 @@ from aioresilient._store.repo_metadata import RepoMetadata
 from aioresilient._store.state_folder import hide_from_git, remove_if_unused
 from aioresilient._store.update import Update
 
-_RECORD_FROM = 4 << 20
+RECORD_FROM = 4 << 20
 """A smaller file that has a digest is simply hashed again."""
 
 Stamp = tuple[int, int]
@@ -87,7 +87,7 @@ class Folder(Layout):
 
     def _has_digest(self, entry: Entry, path: str, status: os.stat_result) -> bool:
         assert entry.digest is not None
-        if status.st_size < _RECORD_FROM:
+        if status.st_size < RECORD_FROM:
             return self._matches_digest(path, status, entry.digest)
         content = ContentId(str(entry.digest))
         record = self.records.of(entry.path, status)
@@ -156,7 +156,7 @@ class Folder(Layout):
     def move_in(self, entry: Entry, path: str, status: os.stat_result, content: ContentId) -> None:
         if self._guard is not None:
             self._guard.before_replacing(entry, path)
-        if entry.digest is None or status.st_size >= _RECORD_FROM or self.record_all:
+        if entry.digest is None or status.st_size >= RECORD_FROM or self.record_all:
             self.records.add(entry.path, status, content)
         final = f"{self.root}/{entry.path}"
         in_folder(final, lambda: os.replace(path, final))

@@ -28,7 +28,7 @@ class Ownership:
         self._state = os.path.join(root, STATE_FOLDER)
         self._records = records
         self._update = update
-        self._receipt = Receipt(self._state, update.source) if update.source else None
+        self._receipt = Receipt(self._state, update.receipt_name) if update.receipt_name else None
         self._known: dict[str, set[Installed]] | None = None
         """What any source has put there, by path. It is read once, when first needed."""
 

@@ -13,7 +13,7 @@ from aioresilient._model.resolved import Resolved
 from aioresilient._model.urls import redact
 from aioresilient._progress.log import logger
 from aioresilient._store.files import status_of
-from aioresilient._store.folder import Folder
+from aioresilient._store.folder import RECORD_FROM, Folder
 from aioresilient._store.hub_cache import HubCache
 from aioresilient._store.layout import Layout
 from aioresilient._store.shared_blobs import shared_blobs_of
@@ -106,7 +106,9 @@ def _place(request: Request, resolved: Resolved, hub_cache: CacheSettings) -> Pl
         root, file_name = os.path.split(path)
         check_path(file_name, "the destination")
         entries = (replace(manifest.files[0], path=file_name),)
-        return Placement(_plain(root, Update(request, entries)), entries, path, name, blobs)
+        commit = pin.commit if pin and (entries[0].size or 0) >= RECORD_FROM else None
+        update = Update(request, entries, commit=commit)
+        return Placement(_plain(root, update), entries, path, name, blobs)
     root = folder_for(request, manifest.name or "files")
     if os.path.exists(root) and not os.path.isdir(root):
         raise DiskError(f"{root} is a file, but {name} needs a folder; choose another destination")

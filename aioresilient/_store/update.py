@@ -13,21 +13,31 @@ from aioresilient._store.receipts import Installed
 
 class Update:
     def __init__(
-        self, request: Request, entries: tuple[Entry, ...], resolved: Resolved | None = None
+        self,
+        request: Request,
+        entries: tuple[Entry, ...],
+        resolved: Resolved | None = None,
+        *,
+        commit: str | None = None,
     ) -> None:
-        """`resolved` is None for a single file, which leaves no other files behind."""
+        """`resolved` is None for a single file, which leaves no other files behind.
+
+        `commit` is that of a single file, for a later version to reuse its ranges.
+        """
         self.request = request
         self.entries = entries
         self.repo = locked_to(resolved.manifest.source) if resolved else None
         """The repository at its commit, whether it was named directly or by a lock file."""
         self.source = self._source_name(resolved.manifest) if resolved else None
         """A name that all versions of the source share. A manifest may have none."""
+        self.receipt_name = f"file:{entries[0].path}" if commit else self.source
         self.may_overwrite = request.to is not None
         """A call that names no destination has no permission to replace the user's files."""
         self.is_anonymous = self.source is None and not request.content_disposition
         """It is one file, or a manifest without a name, and no server chooses a file's name."""
         self.names_the_file = self.is_anonymous and resolved is None
         self._resolved = resolved
+        self._commit = self.repo.revision if self.repo else commit
 
     def _source_name(self, manifest: Manifest) -> str | None:
         if self.repo is not None:
@@ -35,7 +45,7 @@ class Update:
         return without_secrets(manifest.source).rstrip("/") if manifest.source else manifest.name
 
     def installed(self, entry: Entry) -> Installed:
-        return Installed.of(entry, self.repo.revision if self.repo else None)
+        return Installed.of(entry, self._commit)
 
     def not_stale(self, files: set[Installed]) -> set[Installed]:
         """Of the files that earlier calls brought and this one does not, those that may stay."""

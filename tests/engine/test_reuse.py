@@ -149,18 +149,21 @@ def test_a_version_that_shares_nothing_does_not_hide_one_that_does(hub):
         [REPO, "--to", "model", "--delete"],
         [f"{REPO}/{NAME}", "--to", "model"],
         ["--manifest", "lock.json", "--to-cache"],
+        ["LINK", "--to", "renamed.gguf"],
+        ["LINK", "--to", "models/"],
     ],
     ids=" ".join,
 )
 def test_every_way_to_get_a_file_reuses(hub, tmp_path, arguments):
     repo = hub.add(REPO, {NAME: OLD})
+    arguments = [hub.file_url(repo, NAME) if each == "LINK" else each for each in arguments]
     for content in (OLD, NEW_HEADER):
         repo.commit({NAME: content})
         if "--manifest" in arguments:
             (tmp_path / "lock.json").write_text(run_cli("lock", REPO).stdout)
         hub.reset()
         done = run_cli("get", *arguments, cwd=tmp_path)
-        assert done.returncode == 0, done.stderr
+        assert (done.returncode, "warning" in done.stderr) == (0, False), done.stderr
     assert 0 < hub.file_bytes() <= 0.02 * len(NEW_HEADER)
 
 
