@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from aioresilient import CircuitBreaker, Manifest, Retry
+from aioresilient import CircuitBreaker, Manifest, RateLimit, Retry
 from aioresilient._engine.reuse.compare import MOST_PROBES
 from aioresilient._store.leftovers import leftovers_among
 from aioresilient._workers import machine, shards, supervisor
@@ -341,11 +341,17 @@ def token_reply(value):
     return lambda hub: hub.refuse(200, body=json_reply(value).body, when="/xet-read-token/")
 
 
+def is_head(request):
+    """The first asks for the old version's Xet id."""
+    return request.method == "HEAD"
+
+
 FAULTS = {
     "no-token": lambda hub: hub.refuse(404, when="/xet-read-token/"),
     "token-429": lambda hub: hub.refuse(429, {"Retry-After": 300}, when="/xet-read-token/"),
     "senseless-token": token_reply([]),
     "senseless-url": token_reply({"casUrl": "http://[", "accessToken": "a\nb"}),
+    "old-version-429": lambda hub: hub.refuse(429, {"Retry-After": 300}, when=is_head, times=1),
     "down": lambda hub: hub.xet.stop(),
     "dropped": lambda hub: hub.xet.bend(drop=True),
     "401": lambda hub: hub.xet.refuse(401),
@@ -385,13 +391,20 @@ def test_a_hub_without_xet_is_asked_nothing(make_hub, monkeypatch):
     assert tokens_asked(hub) == []
 
 
-@pytest.mark.parametrize("connections", [1, 2, 8, 128])
-def test_a_silent_service_is_not_waited_for(hub, monkeypatch, connections):
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"connections": n} for n in (1, 2, 8, 128)),
+        {"retry": Retry(limit=RateLimit(concurrency=1))},
+    ],
+    ids=["1", "2", "8", "128", "rate-limit"],
+)
+def test_a_silent_service_is_not_waited_for(hub, monkeypatch, options):
     monkeypatch.setattr("aioresilient._sources.xet._SILENCE", 600)
     monkeypatch.setattr("aioresilient._engine.reuse.copy._LONGEST_COMPARISON", 600)
     publish(hub, NEW_HEADER)
     hub.xet.bend(stall_after=0)
-    assert share_fetched(hub, NEW_HEADER, comparison=0.3, connections=connections) >= 1
+    assert share_fetched(hub, NEW_HEADER, comparison=0.3, **options) >= 1
 
 
 def test_a_version_that_is_gone_from_the_history_costs_only_the_saving(hub):

@@ -72,6 +72,8 @@ class ReuseFinder:
 
         timeouts = self._limits.timeouts
         spare = self._limits.limiter.ceiling // _CONNECTIONS_FOR_ONE_SPARE
+        if self._limits.policy.limit is not None:  # A silent service might hold all that it allows.
+            spare = 0
         self._shared = self._shared or (
             XetService(self._hub, self._retrier, connections=max(2, spare)),
             HeadStart(timeouts.comparison, spare_connections=bool(spare)),
