@@ -36,13 +36,12 @@ def in_folder(path: str, create: Callable[[], T]) -> T:
     return create()
 
 
-def make_folders(path: str) -> list[str]:
-    """Make a folder and its parents. Returns those that were missing, innermost first."""
+def missing_folders(path: str) -> list[str]:
+    """Those of a folder and its parents that do not exist, innermost first."""
     missing, folder = [], path
     while folder and not os.path.lexists(folder):
         missing.append(folder)
         folder = os.path.dirname(folder)
-    in_folder(path, lambda: os.makedirs(path, exist_ok=True))
     return missing
 
 

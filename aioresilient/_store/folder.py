@@ -9,7 +9,7 @@ from aioresilient._model.location import RepoLocation
 from aioresilient._model.paths import STATE_FOLDER, printable, quoted_list
 from aioresilient._model.pin import Pin
 from aioresilient._progress.log import logger
-from aioresilient._store.files import in_folder, make_folders, status_of
+from aioresilient._store.files import in_folder, missing_folders, status_of
 from aioresilient._store.layout import (
     ContentId,
     FileState,
@@ -24,7 +24,7 @@ from aioresilient._store.overwrites import OverwriteGuard
 from aioresilient._store.ownership import Ownership
 from aioresilient._store.records import Records
 from aioresilient._store.repo_metadata import RepoMetadata
-from aioresilient._store.state_folder import hide_from_git, remove_if_unused
+from aioresilient._store.state_folder import hide_from_git, remove_or_hide
 from aioresilient._store.update import Update
 
 RECORD_FROM = 4 << 20
@@ -66,8 +66,9 @@ class Folder(Layout):
         if update is not None:
             self._ownership = Ownership(root, self.records, update)
             self._guard = OverwriteGuard(root, self._ownership, update)
+        self._missing = missing_folders(root)
+        """Seen before any source of the call opens, so that the last to fail removes them."""
         self._created: list[str] = []
-        """The folders that `open` made, innermost first."""
         self._hashed: dict[str, tuple[os.stat_result, ContentId]] = {}
 
     def look(self, entry: Entry) -> FileState:
@@ -124,7 +125,8 @@ class Folder(Layout):
 
     def open(self) -> None:
         self.check_overwrites()
-        self._created = self._created or make_folders(self.root)
+        self._created = self._missing
+        in_folder(self.root, lambda: os.makedirs(self.root, exist_ok=True))
         hide_from_git(self.state)
         if self._update is None or self._ownership is None:
             return
@@ -198,8 +200,7 @@ class Folder(Layout):
         return True
 
     def tidy(self) -> None:
-        if not remove_if_unused(self.state):
-            hide_from_git(self.state)
+        remove_or_hide(self.state)
         with contextlib.suppress(OSError):  # The first folder that is not empty ends it.
             for folder in self._created:
                 with contextlib.suppress(FileNotFoundError):

@@ -26,3 +26,9 @@ def remove_if_unused(state: str) -> bool:
     except OSError:
         return not os.path.isdir(state)
     return True
+
+
+def remove_or_hide(state: str) -> None:
+    if not remove_if_unused(state):
+        hide_from_git(state)
+        remove_if_unused(state)  # Its last other user may have left meanwhile.

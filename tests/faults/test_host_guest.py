@@ -13,7 +13,7 @@ import pytest
 import aioresilient
 from aioresilient import Client, sync
 from aioresilient._tasks.loop import run_on_engine
-from aioresilient.errors import ManifestError
+from aioresilient.errors import ManifestError, NotFoundError
 from tests.support import actor
 from tests.support.data import KiB, blob, read_tree
 from tests.support.targets import make_target
@@ -126,3 +126,12 @@ async def test_a_storm_of_cancels_leaks_nothing(kind, hub, tmp_path, caplog):
     assert await run_on_engine(engine_tasks) <= tasks + 1  # The pool's clock stops a moment later.
     assert len(actor.open_under("")) <= descriptors
     assert not caplog.records
+
+
+@pytest.mark.parametrize("count", [1, 2, 8])
+def test_a_refused_call_leaves_no_folder_behind(server, tmp_path, count):
+    server.refuse(404)
+    for _ in range(10):  # The sources fail in another order each time.
+        with pytest.raises(NotFoundError):
+            sync.prefetch([f"{server.url}/{n}" for n in range(count)], f"{tmp_path}/new/folder/")
+        assert list(tmp_path.iterdir()) == []
