@@ -1,14 +1,12 @@
 """Answers to a Basic or Digest challenge, with the URL's login or else one from `.netrc`."""
 
-import os
 import re
 from collections.abc import Awaitable, Callable
 
 from aioresilient._http.address import Address, Login, basic_authorization
+from aioresilient._http.netrc_file import netrc_login
 from aioresilient._http.response import Response
-from aioresilient._model.paths import quoted
 from aioresilient._tasks.threads import ThreadPool
-from aioresilient.errors import AccessDeniedError
 
 Signer = Callable[[str, Address], str]
 """The `Authorization` header for a method and an address."""
@@ -50,7 +48,7 @@ async def _answer(challenge: str, address: Address, first: Address) -> Signer | 
     if not (basic or digest) or (first.origin.secure and not address.origin.secure):
         return None
     host = address.origin.host
-    login = address.login or await _threads.run(_netrc_login, host, host == first.origin.host)
+    login = address.login or await _threads.run(netrc_login, host, host == first.origin.host)
     if login is None:
         return None
     if digest and not basic:
@@ -58,26 +56,6 @@ async def _answer(challenge: str, address: Address, first: Address) -> Signer | 
     if address.login:  # It was sent unasked, and has been refused.
         return None
     return lambda method, address: basic_authorization(login)
-
-
-def _netrc_login(host: str, use_default: bool) -> Login | None:
-    """The `default` entry is not for a host that only a redirect has named."""
-    import netrc
-
-    path = os.path.expanduser(os.environ.get("NETRC") or "~/.netrc")
-    try:
-        entries = {name.lower(): entry for name, entry in netrc.netrc(path).hosts.items()}
-    except FileNotFoundError:
-        return None
-    except (OSError, UnicodeError, netrc.NetrcParseError) as error:
-        # A parse error's own text may quote a password.
-        reason = getattr(error, "strerror", None) or "it is not valid"
-        raise AccessDeniedError(
-            f"{host} asks for a login, and {quoted(path)} cannot be read ({reason}); write "
-            "'machine HOST login USER password PASSWORD' in it, as UTF-8 without a byte order mark"
-        ) from None
-    entry = entries.get(host) or (entries.get("default") if use_default else None)
-    return entry and (entry[0].encode(), entry[2].encode())
 
 
 def _digest_signer(login: Login, challenge: str, address: Address) -> Signer | None:

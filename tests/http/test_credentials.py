@@ -151,9 +151,30 @@ async def test_a_challenge_that_cannot_be_met_is_a_refusal(
     assert len(server.requests) == requests
 
 
-@pytest.mark.parametrize("text", ["machine a password two secret", "\ufeffmachine a login secret"])
-async def test_a_broken_netrc_is_named_but_not_quoted(session, server, netrc, text):
-    netrc.write_text(text)
+ENTRY = b"machine 127.0.0.1 login me password secret\n"
+NETRC_FILES = {
+    "CRLF": ENTRY.replace(b" l", b"\r\n  l").replace(b"t\n", b"t\r\n"),
+    "byte order mark": b"\xef\xbb\xbf" + ENTRY,
+    "capitals": b"MACHINE 127.0.0.1 Login me Password secret",
+    "comment after a blank line": ENTRY + b"\n# the old password was other\n",
+    "comment in Latin-1": b"# caf\xe9\n" + ENTRY,
+    "keyword of git": b"machine other login a password b protocol https\n" + ENTRY,
+    "macro": b"macdef init\nmachine 127.0.0.1 login no\n\n" + ENTRY,
+    "quotes": b'machine 127.0.0.1 login "me" password "\\secret"',
+    "keywords as values": b"machine other login default password #machine " + ENTRY,
+    "two entries": ENTRY + b"machine 127.0.0.1 login other password wrong\ndefault login x",
+}
+
+
+@pytest.mark.parametrize("name", NETRC_FILES)
+async def test_netrc_is_read_as_people_write_it(session, server, netrc, name):
+    netrc.write_bytes(NETRC_FILES[name])
+    require(server, "Authorization", BASIC, "Basic")
+    assert (await get(session, server.put("/a", b"ok"))).body == b"ok"
+
+
+async def test_a_broken_netrc_is_named_but_not_quoted(session, server, netrc):
+    netrc.write_text(ENTRY.decode(), encoding="utf-16")
     server.refuse(401, {"WWW-Authenticate": "Basic"})
     with pytest.raises(AccessDeniedError, match="netrc' cannot be read") as caught:
         await get(session, server.url)
