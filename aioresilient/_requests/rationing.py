@@ -1,8 +1,8 @@
 """Telling a server that rations requests from one that denies the file.
 
-Either may answer 403. A refusal is in doubt if we have asked for more than one plain request would:
-others are open beside it, or came before it. It is then retried as a 429 is, beside fewer and
-fewer others, and is final once that has not helped.
+Either may answer 403, or even 404. A refusal is in doubt if we have asked for more than one plain
+request would: others are open beside it, or came before it. It is then retried as a 429 is, beside
+fewer and fewer others, and is final once that has not helped.
 """
 
 import math

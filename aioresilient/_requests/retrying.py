@@ -26,12 +26,20 @@ from aioresilient._retry import (
     is_transient,
 )
 from aioresilient._retry.decision import LONGEST_ASKED_WAIT
-from aioresilient.errors import CircuitOpenError, UnavailableError
+from aioresilient.errors import (
+    AccessDeniedError,
+    CircuitOpenError,
+    IntegrityError,
+    NotFoundError,
+    UnavailableError,
+)
 
 T = TypeVar("T")
 
 LONGEST_READ_TIMEOUT = 60.0
 _FIRST_BYTE_GROWTH = 8
+_REFUSALS = (AccessDeniedError, NotFoundError, IntegrityError)
+"""The last is for a web page in place of the file."""
 
 
 @record
@@ -78,7 +86,7 @@ class RequestRetry(Retryable):
             try:
                 return await request(self._slot)
             except Exception as error:
-                if is_unexplained(error) and self._may_be_rationed(self._slot):
+                if self._is_doubtful(error) and self._may_be_rationed(self._slot):
                     self._note_failure(rationed := RationedError(error))
                     raise rationed from None
                 if self._is_request_failure(error):
@@ -175,6 +183,10 @@ class RequestRetry(Retryable):
 
     def _is_request_failure(self, error: Exception) -> bool:
         return not isinstance(error, RestartError) and is_transient(error)
+
+    def _is_doubtful(self, error: Exception) -> bool:
+        """Once a host has served bytes of a file, no reason for refusing it is taken on trust."""
+        return is_unexplained(error) or (isinstance(error, _REFUSALS) and self._file_served)
 
     def _may_be_rationed(self, slot: Slot) -> bool:
         return self._refusals.in_doubt(slot, file_served=self._file_served)

@@ -7,9 +7,17 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from aioresilient import Retry
-from aioresilient.errors import AccessDeniedError
+from aioresilient.errors import AccessDeniedError, NotFoundError
 from tests.support.data import KiB, MiB, blob, read_tree
-from tests.support.kinds import BRISK, NAME, download, download_all, kinds, manifest_of
+from tests.support.kinds import (
+    BRISK,
+    NAME,
+    download,
+    download_all,
+    kinds,
+    manifest_of,
+    split_at_once,
+)
 
 CONTENT = blob(24 * MiB)
 SMALL_FILES = {f"{n}.json": blob(20 * KiB, n) for n in range(60)}
@@ -77,6 +85,28 @@ def test_nginx_that_limits_requests_gives_the_file(make_nginx, tmp_path, status,
     )
     assert download(large_file_at(nginx.url), tmp_path, retry=Retry(attempts=None)) == CONTENT
     assert len(nginx.requests()) < 30
+
+
+@with_and_without_digest
+@pytest.mark.parametrize("status", [200, 400, 401, 404, 410])
+@split_at_once
+def test_a_third_connection_may_be_refused_in_any_way(server, tmp_path, status, known):
+    server.put(NAME, CONTENT)
+    server.bend(rate=30 * MiB)
+    page = b"<html><title>Too many downloads</title></html>"
+    refusal = server.refuse(
+        status, {"Content-Type": "text/html"}, page, when=lambda _: server.active > 2
+    )
+    assert download(large_file_at(server.url, known), tmp_path) == CONTENT
+    assert refusal.hits
+
+
+def test_a_file_that_is_removed_midway_is_not_found_after_a_few_tries(server, tmp_path):
+    server.put(NAME, CONTENT)
+    server.bend(lambda *_: server.remove(NAME), cut_after=MiB, times=1)
+    with pytest.raises(NotFoundError, match="404"):
+        download(large_file_at(server.url), tmp_path)
+    assert len(server.requests) < 25
 
 
 def test_a_file_is_split_once_its_last_byte_has_come_promptly(server, tmp_path):
