@@ -4,9 +4,13 @@ A page's ```python blocks run in order, in one process, in an empty folder, agai
 They may use `await` at the top level. A fragment that cannot run is marked ```py.
 """
 
+import dataclasses
+import importlib
+import inspect
 import json
 import re
 import textwrap
+import typing
 from pathlib import Path
 
 import pytest
@@ -20,6 +24,13 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 REPOSITORIES = ("org/model", "sentence-transformers/all-MiniLM-L6-v2")
 FILES = {"config.json": "{}", "tokenizer.json": "{}", "model.safetensors": blob(MiB)}
 FENCE = re.compile(r"^( *)```(\w*)[^\n]*\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
+INTEGRATIONS = ("flashinfer", "huggingface_hub", "opentelemetry", "ray", "transformers", "wandb")
+PUBLIC_MODULES = [
+    "aioresilient",
+    *(f"aioresilient.{name}" for name in ("errors", "storage", "sync", "testing", "types")),
+    *(f"aioresilient.integrations.{name}" for name in INTEGRATIONS),
+]
+MADE_BY_USERS = ("CircuitBreaker", "Client", "Manifest", "RateLimit", "RetryAfter", "RetryBudget")
 
 RUNNER = """
     import ast, asyncio, json, sys
@@ -78,3 +89,28 @@ def test_the_links_lead_somewhere(page):
         assert target.exists(), link
         if anchor and target.suffix == ".md":
             assert anchor in anchors(target), link
+
+
+def arguments_of(thing):
+    """With the options behind `**options: Unpack[...]`."""
+    for parameter in inspect.signature(thing).parameters.values():
+        if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
+            yield parameter.name
+        elif typing.get_origin(parameter.annotation) is typing.Unpack:
+            yield from typing.get_args(parameter.annotation)[0].__annotations__
+
+
+@pytest.mark.parametrize("module", PUBLIC_MODULES)
+def test_the_api_page_has_every_public_name_and_argument(module):
+    module = importlib.import_module(module)
+    code = " ".join(re.findall(r"`([^`\n]+)`", (ROOT / "docs/api.md").read_text()))
+    names = set(module.__all__)
+    for thing in (getattr(module, name) for name in module.__all__):
+        if inspect.isfunction(thing) or thing.__name__ in MADE_BY_USERS:
+            names.update(arguments_of(thing))
+        elif dataclasses.is_dataclass(thing):
+            names.update(field.name for field in dataclasses.fields(thing))
+        for name, member in vars(thing).items() if thing.__name__ in ("Client", "Job") else ():
+            if not name.startswith("_"):
+                names.update([name], arguments_of(member) if callable(member) else ())
+    assert names - {"self", *re.findall(r"\w+", code)} == set()

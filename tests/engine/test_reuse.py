@@ -88,7 +88,11 @@ def tokens_asked(hub):
 
 @pytest.mark.parametrize("folder", [False, True], ids=["cache", "folder"])
 @pytest.mark.parametrize("rollback", [False, True], ids=["update", "rollback"])
-@pytest.mark.parametrize(("new", "most"), [(NEW_HEADER, 0.02), (NEW_TENSORS, 0.1)], ids=[2, 10])
+@pytest.mark.parametrize(
+    ("new", "most"),
+    [(NEW_HEADER, 0.02), (NEW_TENSORS, 0.1), (with_tensors_changed(*range(40, 44)), 0.1)],
+    ids=["header", "scattered", "contiguous"],
+)
 def test_only_what_changed_is_fetched(hub, tmp_path, new, most, rollback, folder):
     repo, to = hub.add(REPO, {NAME: OLD}), tmp_path / "model" if folder else None
     versions = [(repo.sha, OLD), (repo.commit({NAME: new}), new)]
