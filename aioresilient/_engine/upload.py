@@ -1,6 +1,7 @@
 """An upload: the same transfer as a download, with a bucket as its destination."""
 
 import os
+import re
 from collections.abc import Callable
 from contextlib import aclosing
 from dataclasses import replace
@@ -33,6 +34,7 @@ from aioresilient._tasks.pools import disk_threads
 from aioresilient.errors import ManifestError
 
 _LONGEST_KEY = 1024
+_CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 
 
 class BucketOperation:
@@ -104,11 +106,16 @@ class BucketOperation:
         )
 
     def _check(self, entry: Entry, scope: Scope) -> None:
-        name, bucket = quoted(entry.path), f"{self._bucket}/"
+        name, bucket, key = quoted(entry.path), f"{self._bucket}/", scope.root + entry.path
         if (entry.size or 0) > LARGEST_FILE:
             raise ManifestError(f"{name} is larger than the limit of 5 TiB; split it")
-        if len((scope.root + entry.path).encode()) > _LONGEST_KEY:
+        if len(key.encode()) > _LONGEST_KEY:
             raise ManifestError(f"{name} would have a key of over 1,024 bytes; shorten the prefix")
+        if _CONTROL.search(key):  # obstore, which every download lists through, refuses these.
+            raise ManifestError(
+                f"the key {quoted(key)} has a control character, so it could not be downloaded; "
+                "rename or exclude it"
+            )
         if entry.urls[0].startswith(bucket) and scope.covers(entry.urls[0].removeprefix(bucket)):
             raise ManifestError(f"{name} is inside the destination; choose another prefix")
 

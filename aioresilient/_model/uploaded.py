@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple, Self, TypeVar
 
 from aioresilient._model.digest import Digest
-from aioresilient._model.paths import STATE_FOLDER, check_path
+from aioresilient._model.paths import STATE_FOLDER, check_path, check_paths
 from aioresilient.errors import IntegrityError, ManifestError
 
 T = TypeVar("T")
@@ -127,6 +127,16 @@ class MultipartRecord:
             return *texts, owner, float(fields["time"]), dict(fields["md5s"])
 
         return cls(*_decode(data, name, arguments))
+
+
+def decode_paths(data: bytes, name: str) -> list[str]:
+    """Of the files that a marker announces, or that a manifest lists."""
+
+    def paths(fields: Any) -> list[str]:
+        check_paths(found := list(fields.get("files", ())))
+        return found
+
+    return _decode(data, name, paths)
 
 
 def encode(**fields: object) -> bytes:

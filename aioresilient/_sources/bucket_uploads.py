@@ -15,6 +15,7 @@ from aioresilient._model.uploaded import (
     Scope,
     StoredFile,
     StoredManifest,
+    decode_paths,
     parse_state_key,
 )
 from aioresilient._progress.log import logger
@@ -54,6 +55,11 @@ class UploadChecker:
         folders = tuple(scope.root for scope in finished if scope.file is None)
 
         entries = {self._prefix + entry.path: entry for entry in listing.entries}
+        # Files that are yet to come count too, or the folders of other ranks would pass as whole.
+        for keys in await map_bounded(self._announced, unfinished, limit=_AT_ONCE):
+            for key in keys - entries.keys():
+                path = key.removeprefix(self._prefix)
+                entries[key] = Entry(path=path, urls=(f"{self._bucket.url}/{key}",))
         refused = {key for scope in unfinished for key in entries if scope.covers(key)}
         unexplained = []
         for key, entry in entries.items():
@@ -78,7 +84,16 @@ class UploadChecker:
 
     async def _read_manifest(self, scope: Scope) -> StoredManifest:
         key = scope.state + MANIFEST
+        return StoredManifest.decode(await self._read(key), self._name(key))
 
+    async def _announced(self, scope: Scope) -> set[str]:
+        try:
+            data = await self._read(key := scope.state + UNFINISHED)
+        except NotFoundError:  # It has finished, but only after the listing.
+            data = await self._read(key := scope.state + MANIFEST)
+        return {scope.root + path for path in decode_paths(data, self._name(key))}
+
+    async def _read(self, key: str) -> bytes:
         async def read(store: Any, on_data: Callable[[], None]) -> bytes:
             data = bytearray()
             async for piece in (await store.get_async(key)).stream(min_chunk_size=1):
@@ -86,7 +101,7 @@ class UploadChecker:
                 on_data()
             return bytes(data)
 
-        return StoredManifest.decode(await self._request(key, read), self._name(key))
+        return await self._request(key, read)
 
     async def _label(self, key: str) -> Label | None:
         async def head(store: Any, _: object) -> Any:  # `head_async` leaves the metadata out.

@@ -57,6 +57,42 @@ def test_an_unfinished_upload_is_refused_until_it_is_run_again(last, store, old)
     assert get() == OLD
 
 
+@pytest.mark.parametrize(("source", "below"), [("", "rank1/"), ("a", "rank1/"), ("a", "")])
+def test_an_upload_below_that_has_stored_no_file_yet_is_refused(source, below, store, old, caplog):
+    store.reject(403, "AccessDenied", when=lambda r: is_write(r) and ".aioresilient" not in r.path)
+    with pytest.raises(AccessDeniedError):
+        put(old / source, URL + below)
+    store.unbend()
+    with pytest.raises(IntegrityError, match="unfinished"):
+        get()
+    put(old, f"{URL}rank0/")
+    for options in ({}, {"include": "*a"}):
+        with pytest.raises(IntegrityError, match="unfinished"):
+            get(**options)
+    assert get(include="rank0/") == {f"rank0/{path}": data for path, data in OLD.items()}
+    put(old / source, URL + below)
+    assert get()[f"{below}a"] == OLD["a"]
+
+
+def test_an_upload_that_finishes_after_the_listing_stops_only_those_who_want_it(store, old):
+    put(old, f"{URL}0/"), put(old, f"{URL}1/")
+    del store.objects["p/1/a"]
+    store.write("p/1/.aioresilient/unfinished.json", b"")
+    store.reject(404, "NoSuchKey", when=lambda request: request.path.endswith("unfinished.json"))
+    assert get(include="0/a") == {"0/a": OLD["a"]}
+    with pytest.raises(IntegrityError, match="unfinished"):
+        get(include="*/a")
+
+
+@pytest.mark.parametrize("name", ["a\tb", "a\nb", "Icon\r", "\x7f/a"])
+def test_a_name_that_could_not_be_downloaded_is_refused(name, store, old):
+    with pytest.raises(ManifestError, match="control character"):
+        put(write_files(old, {name: b"x"}))
+    assert not store.matching(is_write)
+    put(old, exclude=name)
+    assert get() == OLD
+
+
 def test_what_other_tools_have_changed_downloads_as_it_is(store, old, caplog):
     put(old)
     store.write("p/a", b"theirs")

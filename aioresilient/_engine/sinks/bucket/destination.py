@@ -20,7 +20,7 @@ from aioresilient._engine.sinks.window import MemoryBudget
 from aioresilient._model.digest import Digest
 from aioresilient._model.entry import Entry
 from aioresilient._model.manifest import Manifest
-from aioresilient._model.uploaded import Scope, StoredFile, short_hash
+from aioresilient._model.uploaded import Scope, StoredFile
 from aioresilient._model.urls import file_name
 from aioresilient._progress.counters import Counters
 from aioresilient._sources.table import SourceTable
@@ -47,8 +47,7 @@ class BucketDestination(ForwardingDestination):
         """`cached` says where this machine has some of the files, by their paths."""
         self.name = name
         self.entries = entries
-        plan = "\n".join(f"{e.path} {e.urls[0]} {e.size} {e.digest or e.version}" for e in entries)
-        self._prefix = Prefix(store, scope, short_hash(plan))
+        self._prefix = Prefix(store, scope, entries)
         self._sources, self._cached, self._is_chosen = sources, cached, is_chosen
         self._fresh, self._delete = fresh, delete
         self._stored: dict[str, StoredFile] = {}

@@ -9,7 +9,7 @@ object with another ETag knows that uploads were mixed.
 
 import asyncio
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from time import monotonic
 
 from aioresilient._engine.sinks.bucket.store import (
@@ -19,6 +19,7 @@ from aioresilient._engine.sinks.bucket.store import (
     record_key,
     token_in,
 )
+from aioresilient._model.entry import Entry
 from aioresilient._model.paths import printable, quoted_list
 from aioresilient._model.uploaded import (
     MANIFEST,
@@ -29,6 +30,7 @@ from aioresilient._model.uploaded import (
     StoredManifest,
     encode,
     parse_state_key,
+    short_hash,
 )
 from aioresilient._progress.log import logger
 from aioresilient._tasks.group import map_bounded
@@ -39,8 +41,7 @@ _LOOK_EVERY = 1.0
 
 
 class Prefix:
-    def __init__(self, store: ObjectStore, scope: Scope, plan: str) -> None:
-        """`plan` is equal for calls that upload the same files, which can then run together."""
+    def __init__(self, store: ObjectStore, scope: Scope, entries: Sequence[Entry]) -> None:
         self.store, self.scope = store, scope
         self.name = printable(f"{store.url}/{scope.root}{scope.file or ''}")
         self.objects: dict[str, ObjectInfo] = {}
@@ -50,7 +51,10 @@ class Prefix:
         """Of the multipart uploads that are open, by token."""
         self.completed: list[str] = []
         """The tokens of those that this call has completed."""
-        self._plan = plan
+        plan = (f"{e.path} {e.urls[0]} {e.size} {e.digest or e.version}" for e in entries)
+        self._plan = short_hash("\n".join(plan))
+        """Equal for calls that upload the same files, which can then run together."""
+        self._paths = [entry.path for entry in entries]
         self._was_unfinished = self._marked = False
         self._looked_at = -math.inf
         self._looking = asyncio.Lock()
@@ -76,7 +80,7 @@ class Prefix:
         """Put the marker up, or else see that it is still ours. Many files share one look."""
         async with self._looking:
             if not self._marked:
-                await self._put(UNFINISHED, encode())
+                await self._put(UNFINISHED, encode(files=self._paths))
                 self._marked = True
             elif look or monotonic() - self._looked_at > _LOOK_EVERY:
                 await self._check_marker()
