@@ -9,6 +9,8 @@ import aioresilient
 from aioresilient import Manifest, RateLimit, Retry
 from aioresilient._engine.sinks.bucket import destination
 from aioresilient._engine.sinks.bucket.store import part_size
+from aioresilient._engine.sinks.memory import MemorySink
+from aioresilient._store.layout import ContentId
 from aioresilient.errors import IntegrityError, ManifestError, NotFoundError
 from tests.support.data import MiB, blob, sha256
 from tests.support.kinds import BRISK, NAME, kinds, manifest_of
@@ -187,3 +189,13 @@ def test_a_buckets_options_are_honoured_or_refused(store, folder):
     assert {r.headers["x-amz-server-side-encryption-aws-kms-key-id"] for r in creating} == {"key"}
     with pytest.raises(ManifestError, match="sse_customer_key"):
         put(folder, using={"buckets": {"s3://bucket": {"sse_customer_key_base64": "a2V5"}}})
+
+
+@pytest.mark.one_loop
+async def test_a_file_that_is_sent_in_one_request_is_allocated_once():
+    data = blob(5 * MiB)
+    sink = MemorySink(ContentId(""), len(data))
+    with memoryview(sink.data) as view:  # While this exists, resizing raises.
+        for offset in (MiB, 0, 4 * MiB, 2 * MiB, 3 * MiB):
+            await sink.write(memoryview(data)[offset : offset + MiB], offset)
+        assert view == data

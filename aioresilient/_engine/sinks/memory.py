@@ -20,8 +20,8 @@ class MemorySink:
         start: int = 0,
         publish: Callable[[bytearray, ContentId], Awaitable[None]] | None = None,
     ) -> None:
-        self.data = bytearray()
-        """The file's bytes from `start` on."""
+        self.data = bytearray(size or 0)
+        """The file's bytes from `start` on. Growing it piece by piece would fragment the heap."""
         self.written = RangeSet()
         self.size = size
         self.content = content
