@@ -3,6 +3,7 @@
     python scripts/chaos.py --seed 1 --rounds 1000
     python scripts/chaos.py --seed 1 --first 417 --rounds 1 --callers 0 --verbose  # one round again
     python scripts/chaos.py --seed 1 --rounds 0 --callers 2000     # one client, many callers
+    python scripts/chaos.py --seed 1 --rounds 100 --uploads        # rounds that upload instead
 
 The seed and a round's number fix its files, faults and fates. How its processes interleave is up to
 the machine, so a race may need several tries. All stays on loopback and in a temporary folder.
@@ -21,12 +22,15 @@ import traceback
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import chaos_service
+import chaos_uploads
 
+from aioresilient.errors import TransferError
 from tests.support import actor, environment
 from tests.support.data import KiB, blob
 from tests.support.hub import Hub
@@ -162,19 +166,18 @@ def play_wave(roles, target, locks):
     return ends
 
 
-def run_round(seed, number, verbose):
-    plan = draw(random.Random(f"{seed}:{number}"))
+def run_round(seed, number, verbose, uploads):
+    plan = (chaos_uploads.draw if uploads else draw)(random.Random(f"{seed}:{number}"))
     if verbose:
         print(f"Round {number}: {plan}", flush=True)
-    with Hub() as hub, tempfile.TemporaryDirectory() as folder:
-        try:
+    try:
+        if uploads:
+            return chaos_uploads.play(plan)
+        with Hub() as hub, tempfile.TemporaryDirectory() as folder:
             return play(plan, hub, os.path.realpath(folder))
-        except AssertionError:
-            print(
-                f"Round {number} of seed {seed} failed: {plan}\n{traceback.format_exc()}",
-                flush=True,
-            )
-            return ["failed"]
+    except (AssertionError, TransferError):
+        print(f"Round {number} of seed {seed} failed: {plan}\n{traceback.format_exc()}", flush=True)
+        return ["failed"]
 
 
 def run_service(seed, callers):
@@ -199,6 +202,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=100)
     parser.add_argument("--first", type=int, default=0, help="the number of the first round")
     parser.add_argument("--callers", type=int, default=200, help="of one client, after the rounds")
+    parser.add_argument("--uploads", action="store_true", help="the rounds upload to a bucket")
     parser.add_argument("--jobs", type=int, default=3, help="rounds at once")
     parser.add_argument("--verbose", action="store_true", help="print each round's plan")
     args = parser.parse_args()
@@ -208,13 +212,15 @@ def main():
             del os.environ[name]
         os.environ.update(environment.isolated_settings(home))
         numbers = range(args.first, args.first + args.rounds)
-        for round_ends in pool.map(lambda n: run_round(args.seed, n, args.verbose), numbers):
+        run = partial(run_round, args.seed, verbose=args.verbose, uploads=args.uploads)
+        for round_ends in pool.map(run, numbers):
             ends.update(round_ends)
         service_failed = args.callers and run_service(args.seed, args.callers)
+    refused = f", {ends['refused']} lost the prefix to another upload" if args.uploads else ""
     print(
         f"Seed {args.seed}: {ends['failed']} of {args.rounds} rounds failed, in "
         f"{time.monotonic() - began:.0f} s. Processes: {ends['finished']} finished, "
-        f"{ends['killed']} killed, {ends['cancelled']} cancelled."
+        f"{ends['killed']} killed, {ends['cancelled']} cancelled{refused}."
     )
     return 1 if ends["failed"] or service_failed else 0
 
