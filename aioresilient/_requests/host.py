@@ -103,7 +103,7 @@ class Host:
         """Until then, files that have another mirror go there."""
         self.failing_since = math.inf
         """The first of its failures since it last delivered."""
-        self.last_release = 0.0
+        self.last_grant = 0.0
         self.warned_until = 0.0
         """Until then, failing over from it deserves no further warning."""
         self._avoid_for = 0.0
@@ -162,7 +162,6 @@ class Host:
             self.avoid_until = now + self._avoid_for
 
     def note_end(self, slot: Slot, now: float) -> None:
-        self.last_release = now
         self._self_limited &= bool(self.slots)  # No inspection of an idle host would clear it.
         if slot.answered_at and slot.received:
             share = (slot.answered_at - slot.opened_at) / max(now - slot.opened_at, 1e-6)

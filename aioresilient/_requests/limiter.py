@@ -74,6 +74,7 @@ class ConnectionLimiter:
 
     def _open(self, slot: Slot) -> Slot:
         slot.host.slots.add(slot)
+        slot.host.last_grant = slot.opened_at
         self._count_slot(slot, 1)
         return slot
 
@@ -82,6 +83,8 @@ class ConnectionLimiter:
         slot.host.slots.remove(slot)
         slot.host.note_end(slot, now)
         self._count_slot(slot, -1)
+        if _is_handed_over(slot, now):
+            self._grant_next(slot.host)
         self._dispatch(now)
 
     def _count_slot(self, slot: Slot, step: int) -> None:
@@ -94,10 +97,12 @@ class ConnectionLimiter:
         while ready := [host for host in self._busy if host.queue and host.has_room(now)]:
             if self.spare <= 0:
                 return
-            host = ready[0] if len(ready) == 1 else min(ready, key=_claim_to_a_slot)
-            waiter = host.queue.pop()
-            if not waiter.granted.done():
-                waiter.granted.set_result(self._open(Slot(host, waiter.owner, waiter.caller)))
+            self._grant_next(ready[0] if len(ready) == 1 else min(ready, key=_claim_to_a_slot))
+
+    def _grant_next(self, host: Host) -> None:
+        waiter = host.queue.pop()
+        if not waiter.granted.done():
+            waiter.granted.set_result(self._open(Slot(host, waiter.owner, waiter.caller)))
 
     def note_failure(self, host: Host, pause: float = 0.0) -> None:
         """Keep away from the host for `pause` seconds, and send on those who can fail over."""
@@ -171,7 +176,7 @@ class ConnectionLimiter:
         hosts = (host for host in self._busy if host.queue and now >= host.paused_until)
         for host in sorted(hosts, key=_claim_to_a_slot):
             waiter = host.queue.peek()
-            if now - max(waiter.since, host.last_release) < _STARVED_AFTER:
+            if now - max(waiter.since, host.last_grant) < _STARVED_AFTER:
                 continue
             holders = list(self._busy) if host.has_room(now) else [host]
             slots = (slot for holder in holders for slot in holder.slots if slot.preemptible)
@@ -185,6 +190,18 @@ def _claim_to_a_slot(host: Host) -> tuple[int, int, float]:
     """The lowest goes first."""
     waiter = host.queue.peek()
     return waiter.caller.slots, len(host.slots), waiter.since
+
+
+def _is_handed_over(slot: Slot, now: float) -> bool:
+    """Whether a released slot goes to another caller although its host is at its limit.
+
+    A limit that has fallen ends no request, so the host may stay above it for as long as they last.
+    """
+    host = slot.host
+    if not (slot.preempted and host.queue) or host.has_room(now) or now < host.paused_until:
+        return False
+    caller = host.queue.next_caller()
+    return caller is not slot.caller and caller.slots <= slot.caller.slots
 
 
 def _must_yield(slot: Slot, waiter: Waiter, host: Host, now: float) -> bool:
