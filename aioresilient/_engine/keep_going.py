@@ -7,7 +7,6 @@ from typing import Any
 
 from aioresilient._engine.file import FileAttempt
 from aioresilient._engine.manifest import ManifestTransfer
-from aioresilient._engine.sinks.base import Destination
 from aioresilient._engine.sinks.disk import DiskDestination
 from aioresilient._engine.transfer import SOURCES_AT_ONCE
 from aioresilient._model.entry import Entry
@@ -70,17 +69,16 @@ class KeepGoingTransfer(ManifestTransfer):
         self,
         failures: Failures,
         disk: DiskDestination,
-        destination: Destination,
-        *parts: Any,
+        *arguments: Any,
         sources: Sequence[SourceLike],
     ) -> None:
-        """`destination` is `disk`, or wraps it. `sources` are all of the call's."""
-        super().__init__(destination, *parts)
+        """The destination in `arguments` is `disk`, or wraps it. `sources` are the call's."""
+        super().__init__(*arguments)
         self._failures = failures
         self._disk = disk
         self._several = len(sources) > 1
         self._can_list_again = not all(isinstance(source, Manifest) for source in sources)
-        self._failed = {entry.path for entry in destination.entries}
+        self._failed = {entry.path for entry in disk.entries}
         """All of them, until the destination has been scanned."""
 
     async def missing_files(self) -> Sequence[Entry]:

@@ -157,20 +157,24 @@ class Operation:
         self._destinations = destinations
         if self.request.fresh and not self.resuming:
             await map_bounded(DiskDestination.start_afresh, destinations, limit=SOURCES_AT_ONCE)
-        parts = self.sources, self.shared, self.tracker
-        finders = [
-            partial(self._reuse.find, *each) for each in zip(resolved, placements, strict=True)
-        ]
-        pairs = zip(destinations, finders, strict=True)
+        transfers = []
+        for source, placement, disk in zip(resolved, placements, destinations, strict=True):
+            kind, reuse = self._kind_of_transfer(disk), partial(self._reuse.find, source, placement)
+            transfers.append(
+                kind(limit.apply_to(disk), self.sources, self.shared, self.tracker, reuse)
+            )
+        return transfers
+
+    def _kind_of_transfer(self, disk: DiskDestination) -> Callable[..., ManifestTransfer]:
+        """Each takes the arguments of `ManifestTransfer`, so that no option reaches only some."""
         if (failures := self._given_up) is not None:
-            keep_going = partial(KeepGoingTransfer, failures, sources=self.request.sources)
-            return [keep_going(disk, limit.apply_to(disk), *parts, find) for disk, find in pairs]
-        kind: Callable[..., ManifestTransfer] = ManifestTransfer
+            # It judges the whole call. So a cluster refuses it, and it is never split into shards.
+            assert self._peers is None
+            assert not self.request.partial
+            return partial(KeepGoingTransfer, failures, disk, sources=self.request.sources)
         if self._peers is not None:
-            kind = partial(PeerTransfer, self._peers)
-        elif self.request.partial:
-            kind = PartialTransfer
-        return [kind(limit.apply_to(disk), *parts, find) for disk, find in pairs]
+            return partial(PeerTransfer, self._peers)
+        return PartialTransfer if self.request.partial else ManifestTransfer
 
     async def _check_size(self, resolved: list[Resolved]) -> SizeLimit:
         """Refuse what is over `max_bytes`, as far as that can be told before the transfer."""
