@@ -103,6 +103,25 @@ def test_force_download_and_a_new_commit_replace_the_file(hub, repo, tmp_path):
     assert by_engine(hub)
 
 
+def test_a_preferred_mirror_gives_what_it_has_and_gets_no_token(hub, server):
+    files = {name: blob(3 * MiB, name) for name in ("right.bin", "wrong.bin", "a.bin", "b.bin")}
+    hub.add("org/model", files, private=True)
+    server.put("/m/org/model/right.bin", files["right.bin"])
+    server.put("/m/org/model/wrong.bin", files["right.bin"])
+    variables = {
+        "AIORESILIENT_MIRRORS": f"{server.url}/m/{{repo}}",
+        "AIORESILIENT_PREFER_MIRRORS": "1",
+        "HF_TOKEN": hub.token,
+    }
+
+    done = run("print(snapshot_download('org/model'))", env=variables)
+
+    assert read_tree(Path(done.stdout.strip())) == files
+    assert not hub.file_requests("right.bin")
+    assert {request.headers.get("Authorization") for request in server.requests} == {None}
+    assert done.stderr.count("No mirror gave") == 1
+
+
 def test_the_token_reaches_the_hub_alone_and_an_expired_url_is_renewed(hub):
     hub.add("org/model", MODEL, private=True)
 

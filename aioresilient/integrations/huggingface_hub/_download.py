@@ -27,6 +27,7 @@ from aioresilient.errors import DiskError, IntegrityError, ManifestError, Transf
 from aioresilient.integrations.huggingface_hub._bar import Bar
 from aioresilient.integrations.huggingface_hub._digests import as_git_hash, digest_of
 from aioresilient.integrations.huggingface_hub._lookup import Lookup
+from aioresilient.integrations.huggingface_hub._mirrors import warn_if_idle, with_mirrors
 
 Arguments = Mapping[str, Any]
 """Those of `_download_to_tmp_and_move`."""
@@ -171,6 +172,7 @@ class _File:
 
 def _transfer(request: Request, bar: Bar) -> None:
     """Whatever the progress bar raises cancels the transfer: programs use that to stop one."""
+    request = with_mirrors(request)
     call = start(request)
 
     def follow() -> None:
@@ -182,4 +184,5 @@ def _transfer(request: Request, bar: Bar) -> None:
         call.work.owned_blocking(follow)
     except TransferError as error:
         raise error.with_traceback(None) from None  # Thirty frames would bury its message.
-    bar.show(call.tracker.snapshot())
+    bar.show(progress := call.tracker.snapshot())
+    warn_if_idle(request, progress)

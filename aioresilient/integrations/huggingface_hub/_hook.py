@@ -7,7 +7,6 @@ first download, so a program whose files are cached never loads it.
 
 import functools
 import inspect
-import logging
 import sys
 from collections.abc import Callable
 from types import ModuleType
@@ -15,6 +14,7 @@ from typing import Any
 
 from aioresilient._store.last_use import record_use
 from aioresilient.integrations.huggingface_hub._lookup import last_lookup, remembered
+from aioresilient.integrations.huggingface_hub._warnings import warn_once
 
 _TO_CACHE = "_hf_hub_download_to_cache_dir"
 _LOOK_UP = "_get_metadata_or_catch_error"
@@ -32,8 +32,6 @@ _NEEDED = {
 _OPTIONAL = {"proxies", "tqdm_class"}
 """Of the download. Any other parameter would be an option that we ignore."""
 
-_logger = logging.getLogger("aioresilient")
-
 
 def hook(module: ModuleType) -> None:
     """`module` is `huggingface_hub.file_download`."""
@@ -41,7 +39,7 @@ def hook(module: ModuleType) -> None:
         return
     if misfit := _misfit(module):
         version = getattr(sys.modules["huggingface_hub"], "__version__", "")
-        _warn_once(
+        warn_once(
             f"huggingface_hub {version} keeps its own downloader, since {misfit}; "
             "upgrade aioresilient, or use huggingface_hub 0.34 to 2.8"
         )
@@ -91,7 +89,7 @@ def _through_engine(own: Callable[..., None]) -> Callable[..., None]:
             from aioresilient.integrations.huggingface_hub._download import download
 
             return download(lookup, given, own)
-        _warn_once(f"huggingface_hub uses its own downloader, since {reason}")
+        warn_once(f"huggingface_hub uses its own downloader, since {reason}")
         return own(*args, **given)
 
     return wrapper
@@ -106,8 +104,3 @@ def _has_custom_client() -> bool:
         and getattr(factory, "__module__", None) != getattr(http, "__name__", "")
         for factory in factories
     )
-
-
-@functools.cache
-def _warn_once(message: str) -> None:
-    _logger.warning("%s", message)
