@@ -53,6 +53,8 @@ def lock(output: Output, /, *, check: str | None, **parsed: Any) -> None:
     invocation = _prepare(Options(**parsed), output)
     [resolved] = invocation.run(invocation.engine.resolve)
     output.write(resolved.locked().to_json().encode())
+    if resolved.single and resolved.manifest.files[0].urls[0].endswith("/"):
+        output.warn("a web folder cannot be listed, so this pins its page; add --checksums")
     if unpinned := sum(entry.digest is None for entry in resolved.manifest.files):
         output.warn(
             f"no digest is known for {count(unpinned, 'file')}; to pin the bytes, add --hash"

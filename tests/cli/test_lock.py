@@ -56,3 +56,9 @@ def test_verify_says_where_it_found_none_of_a_lock(hub, tmp_path):
 
     assert done.returncode == 5
     assert f"none is in {tmp_path}, so give --to or --to-cache" in done.stderr
+
+
+def test_a_web_folders_page_does_not_pass_for_its_files(server):
+    done = run_cli("lock", server.put("/model/", b"<a href=w.bin>"), "--hash")
+
+    assert "this pins its page" in done.stderr
