@@ -12,6 +12,7 @@ the machine, so a race may need several tries. All stays on loopback and in a te
 import argparse
 import contextlib
 import errno
+import logging
 import os
 import random
 import signal
@@ -206,6 +207,7 @@ def main():
     parser.add_argument("--jobs", type=int, default=3, help="rounds at once")
     parser.add_argument("--verbose", action="store_true", help="print each round's plan")
     args = parser.parse_args()
+    logging.getLogger("aioresilient").setLevel(logging.ERROR)  # Faults are meant to cause warnings.
     began, ends = time.monotonic(), Counter()
     with tempfile.TemporaryDirectory() as home, ThreadPoolExecutor(args.jobs) as pool:
         for name in environment.inherited_settings():

@@ -123,7 +123,7 @@ async def _upload(
     supervisor: Supervisor, request: Request, tracker: ProgressTracker, url: str
 ) -> "Manifest":
     with all_transfers.report(tracker):
-        return await supervisor.engine.upload(request, tracker, url)
+        return await supervisor.upload(request, tracker, url)
 
 
 async def _resolve(

@@ -15,7 +15,7 @@ from aioresilient._engine.sinks.bucket.s3 import S3Store
 from aioresilient._engine.sinks.bucket.store import LARGEST_FILE, ObjectStore
 from aioresilient._engine.transfer import transfer
 from aioresilient._model.entry import Entry
-from aioresilient._model.events import FilesListed
+from aioresilient._model.events import FilesListed, SourcesResolved
 from aioresilient._model.manifest import Manifest
 from aioresilient._model.paths import check_path, quoted
 from aioresilient._model.resolved import Resolved
@@ -54,7 +54,9 @@ class BucketOperation:
         opened: list[BucketDestination] = []
 
         async def resolve(_: object) -> Resolved:
-            [resolved] = await call.resolve()  # With probing, since a file's size sets its parts'.
+            # With probing, since a file's size sets its parts'.
+            [resolved] = call.request.resolved or await call.resolve()
+            call.tracker.emit(SourcesResolved((resolved,)))
             return resolved
 
         async def open_destinations(resolved: list[Resolved]) -> list[ManifestTransfer]:

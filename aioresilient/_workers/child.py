@@ -8,7 +8,6 @@ import socket
 import threading
 import time
 from contextvars import ContextVar
-from pathlib import Path
 
 from aioresilient._engine.engine import Engine
 from aioresilient._progress.process import all_transfers
@@ -75,7 +74,7 @@ class _Worker(logging.Handler):
         self._engine = Engine(configure.settings)
         self._retries = WorkerRetries(configure.settings.policy, channel.send, _current_call.get)
         self._trackers: dict[int, RecordingTracker] = {}
-        self._calls: dict[int, LoopTask[list[Path]]] = {}
+        self._calls: dict[int, LoopTask[object]] = {}
         self._load = 0.0
         progress.delegate = self._retries
         logging.getLogger("aioresilient").addHandler(self)
@@ -111,11 +110,14 @@ class _Worker(logging.Handler):
             task.cancel()
         await asyncio.gather(*(task.watch() for task in self._calls.values()))
 
-    async def _run(self, start: StartCall) -> list[Path]:
+    async def _run(self, start: StartCall) -> object:
         _current_call.set(start.call)
         _adopt(start.environment)
         logging.getLogger("aioresilient").setLevel(start.log_level)
-        return await self._engine.download(start.request, self._trackers[start.call])
+        request, tracker = start.request, self._trackers[start.call]
+        if start.upload_to is not None:
+            return await self._engine.upload(request, tracker, start.upload_to)
+        return await self._engine.download(request, tracker)
 
     def _end(self, call: int) -> None:
         task = self._calls.pop(call)

@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import pickle
-from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from aioresilient._model.events import Event
@@ -29,6 +28,8 @@ class StartCall(NamedTuple):
     request: Request
     environment: dict[str, str]
     log_level: int
+    upload_to: str | None
+    """None for a download."""
 
 
 class CancelCall(NamedTuple):
@@ -89,7 +90,8 @@ class Failure(NamedTuple):
 
 class CallEnded(NamedTuple):
     call: int
-    paths: list[Path]
+    result: Any
+    """A download's paths, or an upload's manifest."""
     failure: Failure | None
 
 

@@ -93,9 +93,9 @@ class WorkerProcess:
                 if not call.ended.done():
                     call.ended.set_result(None)
 
-    async def download(
-        self, request: Request, on_report: Callable[[messages.Report], None]
-    ) -> list[Path]:
+    async def transfer(
+        self, request: Request, upload_to: str | None, on_report: Callable[[messages.Report], None]
+    ) -> Any:
         """When this returns or is cancelled, the worker does nothing more for the call."""
         if not self.alive:
             raise _died()
@@ -103,7 +103,9 @@ class WorkerProcess:
         call = _RunningCall(on_report, asyncio.get_running_loop().create_future())
         self._calls[number] = call
         level = min(logging.getLogger(name).getEffectiveLevel() for name in _LOGGERS)
-        self._channel.send(messages.StartCall(number, request, dict(os.environ), level or 1))
+        self._channel.send(
+            messages.StartCall(number, request, dict(os.environ), level or 1, upload_to)
+        )
         try:
             ended = await shielded(call.ended)
         except asyncio.CancelledError:
@@ -120,7 +122,7 @@ class WorkerProcess:
             raise _died()
         if ended.failure is not None:
             raise ended.failure.restored()
-        return ended.paths
+        return ended.result
 
     def limit_connections(self, most: int) -> None:
         self._channel.send(messages.LimitConnections(most))

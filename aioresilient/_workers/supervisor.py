@@ -1,4 +1,4 @@
-"""Where a download runs: in this process, in one worker process, or in several.
+"""Where a transfer runs: in this process, in one worker process, or in several.
 
 A call starts here. It moves to a worker if another thread starves it of the GIL, or if it is large
 enough to disturb the program. From then on all of the client's calls run there, so that they still
@@ -6,7 +6,8 @@ share its limits and its transfers. A call that fills one core, while others are
 over more workers.
 
 To move a call is to cancel it and start it again. It resumes from its journals, and is handed its
-listings, so little is fetched twice.
+listings, so little is fetched twice. An upload would lose the parts that are on their way, and on
+some stores its whole files, so it moves only before it begins.
 """
 
 import asyncio
@@ -15,7 +16,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from aioresilient._imports import imported
 from aioresilient._model.events import Event, FileFinished, FilesListed, SourcesResolved
@@ -71,16 +72,24 @@ class Supervisor:
         return self._engine
 
     async def download(self, request: Request, tracker: ProgressTracker) -> list[Path]:
-        breaker = self.settings.policy.breaker  # Only here can its one probe be kept apart.
         with warn_of_idle_mirrors(request, tracker):
-            if not self.pool.limit or (breaker is not None and breaker.state != "closed"):
+            if not self._may_use_workers():
                 return await self.engine.download(request, tracker)
-            return await _MovableCall(self, request, tracker).run()
+            return await _MovableCall(self, request, tracker).download()
+
+    async def upload(self, request: Request, tracker: ProgressTracker, url: str) -> Manifest:
+        if not self._may_use_workers():
+            return await self.engine.upload(request, tracker, url)
+        return await _MovableCall(self, request, tracker).upload(url)
 
     async def aclose(self) -> None:
         await self.pool.aclose()
         if self._engine is not None:
             await self._engine.aclose()
+
+    def _may_use_workers(self) -> bool:
+        breaker = self.settings.policy.breaker  # Only here can its one probe be kept apart.
+        return bool(self.pool.limit) and (breaker is None or breaker.state == "closed")
 
 
 class _MovableCall:
@@ -96,20 +105,38 @@ class _MovableCall:
         """How many workers to use."""
         tracker.listeners.append(self._note)
 
-    async def run(self) -> list[Path]:
+    async def download(self) -> list[Path]:
         supervisor = self._supervisor
         if not (self._should_leave() and await self._pool.start(1)):
             here = supervisor.engine.download
             paths = await _until(self._wait_to_leave, lambda: here(self._request, self._tracker))
             if paths is not None:
                 return paths
-        policy, counters = as_outer(supervisor.settings.policy), self._tracker.general
+        return await self._outliving_workers(self._run_in_workers)
+
+    async def upload(self, url: str) -> Manifest:
+        supervisor, tracker = self._supervisor, self._tracker
+        if not (leave := self._should_leave()):
+            self._resolved = tuple(await supervisor.engine.resolve(self._request, tracker))
+            size = sum(entry.size or 0 for entry in self._resolved[0].manifest.files)
+            leave = size >= LARGE or self._should_leave()
+
+        async def attempt() -> Manifest:
+            if leave and (workers := await self._pool.start(1)):
+                manifest: Manifest = await self._run_in(workers[0], self._rest(), tracker.emit, url)
+                return manifest
+            return await supervisor.engine.upload(self._rest(), tracker, url)
+
+        return await self._outliving_workers(attempt)
+
+    async def _outliving_workers(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        policy, counters = as_outer(self._supervisor.settings.policy), self._tracker.general
         restart = Restart(policy, (WorkerDiedError,), counters, "the transfer")
         # The worker keeps the deadline. This is for one that is frozen, or keeps dying.
         last_resort = None if self._deadline is None else self._time_left() + 0.5
         try:
             async with asyncio.timeout(last_resort):
-                return await restart.run(self._run_in_workers)
+                return await restart.run(attempt)
         except TimeoutError:
             if self._deadline is None or self._time_left() > 0.01:
                 raise
@@ -128,7 +155,8 @@ class _MovableCall:
         return await self._supervisor.engine.download(self._rest(), self._tracker)
 
     async def _run_whole(self, workers: "list[WorkerProcess]") -> list[Path]:
-        return await self._run_in(workers[0], self._rest(), self._tracker.emit)
+        paths: list[Path] = await self._run_in(workers[0], self._rest(), self._tracker.emit)
+        return paths
 
     async def _run_shards(self, workers: "list[WorkerProcess]") -> list[Path]:
         assert self._resolved is not None
@@ -148,8 +176,12 @@ class _MovableCall:
         return []
 
     async def _run_in(
-        self, worker: "WorkerProcess", request: Request, emit: Callable[[Event], None]
-    ) -> list[Path]:
+        self,
+        worker: "WorkerProcess",
+        request: Request,
+        emit: Callable[[Event], None],
+        upload_to: str | None = None,
+    ) -> Any:
         from aioresilient._workers.relay import Replay
 
         if imported("google.colab") and request.token is None:  # Only its kernel has its secrets.
@@ -159,7 +191,7 @@ class _MovableCall:
             request = replace(request, token=token or False)
         replay = Replay(self._tracker, emit)
         try:
-            return await worker.download(_plain(request), replay.apply)
+            return await worker.transfer(_plain(request), upload_to, replay.apply)
         finally:
             replay.close()
 
