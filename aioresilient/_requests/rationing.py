@@ -8,7 +8,7 @@ fewer and fewer others, and is final once that has not helped.
 import math
 
 from aioresilient._model.failures import TransientError
-from aioresilient._requests.host import Slot
+from aioresilient._requests.host import Host, Slot
 
 _DOUBTS = 5
 _DOUBTS_IF_SERVED = 9
@@ -28,13 +28,21 @@ class RefusalHistory:
     def __init__(self) -> None:
         self._fewest_others = math.inf
         self._despite_fewer = 0
+        self._overturned: int | None = None
+        """The host's count at our last refusal."""
 
     def in_doubt(self, slot: Slot, *, file_served: bool) -> bool:
         """Count a refusal. `file_served` says that other requests did get bytes of this file."""
         others = len(slot.host.slots) - 1
         if not others and slot.host.name not in slot.caller.served_by:
             return False
+        overturned, self._overturned = self._overturned, slot.host.overturned_refusals
+        if overturned not in (None, self._overturned):
+            self._despite_fewer = 0  # It does ration, and it has been another request's turn.
         if not others or others < self._fewest_others:
             self._despite_fewer += 1
         self._fewest_others = min(self._fewest_others, others)
         return self._despite_fewer <= (_DOUBTS_IF_SERVED if file_served else _DOUBTS)
+
+    def note_success(self, host: Host) -> None:
+        host.overturned_refusals += self._overturned is not None

@@ -84,7 +84,7 @@ class RequestRetry(Retryable):
         async def attempt() -> T:
             assert self._slot is not None
             try:
-                return await request(self._slot)
+                result = await request(self._slot)
             except Exception as error:
                 if self._is_doubtful(error) and self._may_be_rationed(self._slot):
                     self._note_failure(rationed := RationedError(error))
@@ -94,6 +94,8 @@ class RequestRetry(Retryable):
                 raise
             finally:
                 self._release()
+            self._refusals.note_success(self._host)
+            return result
 
         try:
             return await call_while_progressing(self._limits.policy, attempt, self)

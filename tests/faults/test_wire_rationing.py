@@ -101,6 +101,23 @@ def test_a_third_connection_may_be_refused_in_any_way(server, tmp_path, status, 
     assert refusal.hits
 
 
+@split_at_once
+def test_requests_that_are_never_answered_count_as_refused(server, tmp_path):
+    server.put(NAME, CONTENT)
+    server.bend(rate=30 * MiB)
+
+    def is_serving(_):
+        return any(request.status and not request.finished for request in server.requests)
+
+    silence, pushback = server.bend(delay=600, when=is_serving), []
+    policy = Retry(
+        attempts=None, backoff=BRISK, on_retry=lambda e: pushback.append(e.error.pushback)
+    )
+    assert download(large_file_at(server.url), tmp_path, retry=policy, read=0.3) == CONTENT
+    assert silence.hits
+    assert any(pushback)
+
+
 def test_a_file_that_is_removed_midway_is_not_found_after_a_few_tries(server, tmp_path):
     server.put(NAME, CONTENT)
     server.bend(lambda *_: server.remove(NAME), cut_after=MiB, times=1)

@@ -28,7 +28,9 @@ class Interruptible:
             if slot.preempted:
                 return True
             mirror.exceeded_timeout = max(mirror.exceeded_timeout, slot.read_timeout)
+            # A server that has served ranges may refuse one too many by never answering it.
             raise TransientError(
-                f"{mirror.reader.name} was silent for {slot.read_timeout:.2g} s"
+                f"{mirror.reader.name} was silent for {slot.read_timeout:.2g} s",
+                pushback=slot.answered_at is None and bool(mirror.ranged),
             ) from None
         return False
