@@ -114,7 +114,8 @@ def _escape(text: str, encoding: str) -> str:
 def _to_ascii(host: str) -> str:
     import idna  # The standard library's codec is IDNA 2003, which turns "faß" into "fass".
 
-    return idna.encode(host, uts46=True).decode()
+    labels = idna.uts46_remap(host, std3_rules=False).split(".")
+    return ".".join(each if each.isascii() else idna.alabel(each).decode() for each in labels)
 
 
 def _parse_login(text: str) -> Login:

@@ -220,12 +220,12 @@ class RequestRetry(Retryable):
         return _asked(error) > min(self._give_up_after, LONGEST_ASKED_WAIT)
 
     def _unavailable(self, error: Exception) -> UnavailableError:
-        advice, name = "run again later, which resumes", self.name
+        advice, name, reason = "run again later, which resumes", self.name, describe(error)
         if self._asks_too_much(error):
             advice = f"it asks for a wait of {_asked(error):,.0f} s, so run again then"
         elif not self._reachable:
-            advice = "it never answered, so check the address, the network and any proxy"
-        reason = describe(error)
+            reason, _, advice = reason.partition("; ")
+            advice = advice or "it never answered, so check the address, the network and any proxy"
         if reason.startswith(f"{name} "):
             reason = f", which{reason.removeprefix(name)}"
         else:

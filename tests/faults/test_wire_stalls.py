@@ -1,5 +1,6 @@
 """Connections that go silent, trickle, break or are refused."""
 
+import errno
 import itertools
 import threading
 import time
@@ -22,6 +23,7 @@ from tests.support.kinds import (
     manifest_of,
     split_at_once,
 )
+from tests.support.listener import Listener
 from tests.support.messages import ignore_range
 
 
@@ -232,3 +234,22 @@ def test_places_that_all_fall_silent_are_given_up(make_server, tmp_path, mirrors
         server.unbend()
     assert download(manifest, tmp_path) == content
     assert sum(server.bytes_sent for server in servers) < 1.1 * len(content)
+
+
+class Closes(Listener):
+    def converse(self, sock, number):
+        sock.recv(65536)
+
+
+def test_a_plain_port_that_closes_on_https_is_not_said_never_to_answer(tmp_path):
+    with Closes() as plain, pytest.raises(UnavailableError, match=r"handshake\); .* write http:"):
+        download(f"https://127.0.0.1:{plain.port}/{NAME}", tmp_path, retry=Retry(attempts=1))
+
+
+def test_a_lack_of_descriptors_is_not_blamed_on_the_network(server, tmp_path, monkeypatch):
+    async def refuse(info):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    monkeypatch.setattr("aioresilient._http.native.connector._connect", refuse)
+    with pytest.raises(UnavailableError, match=r"open files\); close some.*`ulimit -n`$"):
+        download(server.put(NAME, b"content"), tmp_path, retry=Retry(attempts=1))

@@ -73,8 +73,9 @@ def test_a_token_that_expires_is_left_to_huggingface_hub(monkeypatch):
 
 
 @pytest.mark.parametrize(("text", "seconds"), [("", 0), ("60", 60), ("soon", 0), ("-1", 0)])
-def test_download_timeout(monkeypatch, text, seconds):
-    monkeypatch.setenv("HF_HUB_DOWNLOAD_TIMEOUT", text)
+@pytest.mark.parametrize("name", ["HF_HUB_DOWNLOAD_TIMEOUT", "HF_HUB_ETAG_TIMEOUT"])
+def test_download_timeout(monkeypatch, name, text, seconds):
+    monkeypatch.setenv(name, text)
     assert hub_env.download_timeout() == seconds
 
 

@@ -6,6 +6,7 @@ reading when no buffer is free. Here unread bytes stay in the kernel, and TCP sl
 
 import asyncio
 import contextlib
+import errno
 import os
 import socket
 import ssl
@@ -43,6 +44,11 @@ class SocketStream:
                 return secure.do_handshake()
             except _WOULD_BLOCK as block:
                 await self._wait_until_ready(block)
+            except (ssl.SSLEOFError, ConnectionResetError):
+                raise ConnectionResetError(
+                    "it closed the connection in the TLS handshake; "
+                    "check any firewall, or write http:// if that port has no TLS"
+                ) from None
 
     async def send(self, data: bytes) -> None:
         while data:
@@ -194,5 +200,7 @@ def describe(error: OSError) -> str:
         return f"TLS failed ({reason.lower().replace('_', ' ')})"
     if isinstance(error, socket.gaierror):
         return f"the host's name was not found ({error.strerror})"
+    if error.errno == errno.EMFILE:
+        return "too many open files; close some, or raise the limit with `ulimit -n`"
     text = os.strerror(error.errno) if error.errno else str(error) or type(error).__name__
     return text[:1].lower() + text[1:]
