@@ -74,6 +74,17 @@ def test_an_upload_below_that_has_stored_no_file_yet_is_refused(source, below, s
     assert get()[f"{below}a"] == OLD["a"]
 
 
+def test_an_upload_over_an_unfinished_one_below_names_its_marker(store, old, caplog):
+    store.reject(403, "AccessDenied", when=writes("p/a"), times=1)
+    with pytest.raises(AccessDeniedError):
+        put(old / "a")
+    put(old)
+    marker = "p/.aioresilient/files/a/unfinished.json"
+    assert f"deleting '{marker}'" in caplog.text
+    del store.objects[marker]
+    assert get() == OLD
+
+
 def test_an_upload_that_finishes_after_the_listing_stops_only_those_who_want_it(store, old):
     put(old, f"{URL}0/"), put(old, f"{URL}1/")
     del store.objects["p/1/a"]

@@ -66,6 +66,12 @@ class Prefix:
         state = [found for key in keys if (found := parse_state_key(key))]
         names = [name for owner, name in state if owner == scope]
         self._was_unfinished = UNFINISHED in names
+        if others := [s.state + name for s, name in state if name == UNFINISHED and s != scope]:
+            logger.warning(
+                "%s holds another upload that is unfinished, so a download of it all is refused; "
+                "finish that one, or give it up by deleting %s",
+                *(self.name, quoted_list(others)),
+            )
         await map_bounded(self._load, [n for n in names if n != UNFINISHED], limit=_AT_ONCE)
 
     def key(self, path: str) -> str:
