@@ -16,7 +16,10 @@ BUCKET_SCHEMES = ("s3", "gs", "az")
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
 _URL = re.compile(r"([^:]*)://(?:([^/?#]*)@)?([^/?#]*)([^?#]*)(?:\?([^#]*))?", re.DOTALL)
-_HOST = re.compile(r"(?:\[[0-9A-Fa-f:.]+(?:%[\w.%-]+)?\]|[\w.~%-]+)(?::([0-9]{0,5}))?")
+_HOST = re.compile(
+    # The vowel signs of Thai and of India's scripts are no letters to `\w`.
+    r"(?:\[[0-9A-Fa-f:.]+(?:%[\w.%-]+)?\]|[\w.~%\u0900-\u0eff-]+)(?::([0-9]{0,5}))?"
+)
 _BUCKET = re.compile(r"[A-Za-z0-9$][A-Za-z0-9._-]*")
 _PLAIN_PATH = re.compile(r"[A-Za-z0-9_.~/-]*")
 _DEFAULT_PORTS = {"http": 80, "https": 443}

@@ -176,6 +176,7 @@ async def test_what_a_url_cannot_carry_is_escaped_once(session, server):
         ("http://[::1]:81?a", "::1", 81, "[::1]:81", "/?a"),
         ("http://bücher.example/a", "xn--bcher-kva.example", 80, "xn--bcher-kva.example", "/a"),
         ("http://a_b.ü.example", "a_b.xn--tda.example", 80, "a_b.xn--tda.example", "/"),
+        ("http://भारत.example", "xn--h2brj9c.example", 80, "xn--h2brj9c.example", "/"),
         ("http://Faß.example:81", "xn--fa-hia.example", 81, "xn--fa-hia.example:81", "/"),
     ],
 )
