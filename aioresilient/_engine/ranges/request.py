@@ -162,7 +162,7 @@ class RangeRequest:
             gap, skip = file.scheduler.next_free(position), self._mirror.rationed * _LONGEST_SKIP
             if gap is None or gap[0] >= self._end or gap[0] > position + skip:
                 return False
-            usual = self._limiter.range_length(self._mirror.host, file.scheduler.free_bytes)
+            usual = self._limiter.range_length(self._mirror.host, file.scheduler.unread_bytes)
             length = file.lease_length(usual)
         next_lease = file.scheduler.take(length, at_or_after=position)
         if next_lease is not None:

@@ -169,7 +169,7 @@ class RetriedRange(RequestRetry):
         usable = mirror in self._downloader.mirrors and mirror.failed_range in (None, self)
         if not usable or (file.streaming and mirror.ranged is False):
             return False
-        usual = self._limits.limiter.range_length(mirror.host, file.scheduler.free_bytes)
+        usual = self._limits.limiter.range_length(mirror.host, file.scheduler.unread_bytes)
         if mirror.rationed:
             allowed = mirror.host.adaptive_limit.allowed(monotonic())
             usual = max(usual, min(file.scheduler.free_bytes // allowed, _LONGEST_RATIONED_RANGE))
