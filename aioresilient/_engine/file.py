@@ -43,8 +43,11 @@ class FileTransfer:
         self._suspects: list[Suspect] = []
 
     async def run(self, attempt: FileAttempt, open_files: OpenFileLimit) -> LocalCopy:
-        async with open_files.hold(self.entry):
+        release = await open_files.acquire(self.entry)
+        try:
             return await self.retry(attempt)
+        finally:
+            release()
 
     async def retry(self, attempt: FileAttempt) -> LocalCopy:
         """Call `attempt`, and again after wrong bytes or a failure of the destination."""

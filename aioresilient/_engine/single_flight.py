@@ -1,7 +1,7 @@
 """Callers that want the same bytes share one transfer, which runs until the last has left."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Hashable, Sequence
+from collections.abc import Callable, Coroutine, Hashable, Sequence
 from dataclasses import dataclass, field
 
 from aioresilient._engine.file import FileTransfer
@@ -37,7 +37,7 @@ class SingleFlight:
         key: Hashable,
         entry: Entry,
         make: Callable[[Sequence[LocalCopy]], FileTransfer],
-        run: Callable[[FileTransfer], Awaitable[LocalCopy]],
+        run: Callable[[FileTransfer], Coroutine[None, None, LocalCopy]],
         tracker: ProgressTracker,
     ) -> LocalCopy:
         """Make a transfer and run it. If one with this key is under way, wait and copy its file."""
@@ -53,7 +53,7 @@ class SingleFlight:
             elif flight.file.entry.urls == entry.urls and isinstance(error, _SHARED_FAILURES):
                 raise type(error)(*error.args) from error.__cause__
         file = make(copies)
-        flight = _Flight(file, asyncio.ensure_future(run(file)))
+        flight = _Flight(file, asyncio.create_task(run(file)))
         if not copies:  # Copies run side by side.
             self._flights[key] = flight
         await self._join(key, flight, entry, tracker)

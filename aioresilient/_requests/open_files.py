@@ -1,9 +1,9 @@
 """How many files a client works on at once, and whose file is next."""
 
 import asyncio
-import contextlib
 from collections import Counter
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from aioresilient._model.entry import Entry
 from aioresilient._requests.descriptors import descriptors
@@ -26,21 +26,32 @@ class OpenFileLimit:
         self._open: Counter[str] = Counter()
         self._queues = {kind: _queue_for(kind) for kind in _MOST}
 
-    @contextlib.asynccontextmanager
-    async def hold(self, entry: Entry) -> AsyncIterator[None]:
+    async def acquire(self, entry: Entry) -> Callable[[], None]:
+        """Wait until the file may be opened. Call the result once it is closed."""
         kind, caller = self._kind(entry), current_caller.get()
+        if not self._queues[kind] and self._has_room(kind, caller):
+            self._count(kind, caller, 1)
+        else:
+            await self._queue(kind, caller)
+        return partial(self._release, kind, caller)
+
+    async def _queue(self, kind: str, caller: Caller) -> None:
         turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._queues[kind].add(caller, turn)
         self._dispatch(kind)
         try:
             await turn
-            yield
-        finally:
+        except asyncio.CancelledError:
             if turn.cancelled():
                 self._queues[kind].discard(caller, turn)
+                self._dispatch(kind)
             else:
-                self._count(kind, caller, -1)
-            self._dispatch(kind)
+                self._release(kind, caller)
+            raise
+
+    def _release(self, kind: str, caller: Caller) -> None:
+        self._count(kind, caller, -1)
+        self._dispatch(kind)
 
     def batches(self, entries: Sequence[Entry]) -> list[tuple[list[Entry], int]]:
         """One call's files by kind, each with how many of them to start at once."""

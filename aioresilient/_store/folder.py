@@ -120,7 +120,7 @@ class Folder(Layout):
         return [Entry(path=file.path, urls=(), size=file.size) for file in files]
 
     def check_overwrites(self) -> None:
-        if self._guard is not None and os.path.exists(self.root):
+        if self._guard is not None and os.path.exists(self.root) and not self.is_empty():
             self._guard.check(self._still_holds)
 
     def open(self) -> None:
