@@ -108,13 +108,14 @@ def stamps(folder):
 
 
 @pytest.mark.parametrize("kind", WITH_DIGEST)
-def test_a_hit_writes_nothing(kind, hub, tmp_path):
+def test_a_hit_writes_nothing_but_the_time_of_last_use(kind, hub, tmp_path):
     target = make_target(kind, hub, tmp_path, FILES)
     target.get()
     before = stamps(tmp_path)
     time.sleep(0.02)  # Longer than a tick of the file system's clock.
     target.get()
-    assert stamps(tmp_path) == before
+    changed = {path for path, _ in stamps(tmp_path).items() ^ before.items()}
+    assert changed == set(tmp_path.glob("models--*/snapshots/*"))
 
 
 def read_only(call, base):
