@@ -12,6 +12,7 @@ from pathlib import Path
 
 from harness.bench import CDN, Bench, one_file
 from harness.dataset import MiB, WrongOutput
+from harness.machine import touch_memory
 from harness.measure import environment, measure
 from harness.origin import S3Origin
 from harness.report import print_table, summarise
@@ -48,6 +49,7 @@ def run_once(bench, tool, dataset, server):
     with bench.folder() as home:
         command = command_of(tool, dataset.folder / file.path)
         env = environment(home, **server.settings)
+        touch_memory(512 * MiB)
         run = measure(command, env=env, server=server, limit=bench.limit)
     if not run.timed_out and run.traffic.stored.get(f"bucket/{KEY}") != file.size:
         raise WrongOutput(f"{tool} did not store the whole file")

@@ -26,6 +26,8 @@ from aioresilient.errors import ManifestError, TransferError, UnavailableError
 
 _REDIRECTS = (300, 301, 302, 303, 307, 308)
 _READ_SIZE = 128 << 10
+_BYTES_PER_CONNECTION = 4 << 20
+_MOST_IN_ADVANCE = 64
 _MOST_WARNINGS = 20
 
 
@@ -156,6 +158,10 @@ class HttpClient:
         with contextlib.suppress(TransferError):  # A request will report it.
             origin = parse_address(url).origin
             self._transport_for(origin).preconnect(origin, count)
+
+    def preconnect_for_ranges(self, url: str, size: int) -> None:
+        """So that the ranges of a file of this size need not wait for their connections."""
+        self.preconnect(url, min(size // _BYTES_PER_CONNECTION, _MOST_IN_ADVANCE, self.spare()))
 
     def close_idle(self) -> None:
         for transport in (self._native, *self._httpx.values()):

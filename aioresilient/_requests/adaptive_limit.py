@@ -17,6 +17,8 @@ _PAYS = 0.4
 """A rise must multiply the throughput by its own factor to this power. Less may be noise."""
 _AS_GOOD = 0.9
 _BUSY = 0.5
+_BUSY_AT_FIRST = 0.7
+"""The first measurement includes the work of starting: handshakes, and the first use of memory."""
 _FULL_LOAD = 0.9
 _SHORTEST_WINDOW = 0.06
 _FIRST_INTERVAL = 1.0
@@ -76,7 +78,7 @@ class AdaptiveLimit:
             self._settle(now, self.limit if as_good else limit)
             return
         paid = throughput >= reference * (self.limit / limit) ** _PAYS
-        if paid and load <= _BUSY:
+        if paid and load <= (_BUSY_AT_FIRST if first else _BUSY):
             # One thread reads every socket, so it is no use to rise beyond what it has time for.
             factor = min(4 if self._untried else 2, _FULL_LOAD / max(load, 0.01))
             self._try(math.ceil(self.limit * factor), throughput, now + latency)

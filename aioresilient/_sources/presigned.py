@@ -53,8 +53,10 @@ class PresignedObject:
         if self._refused or not bucket.can_presign or start >= end:
             return None
         if self._address is None or monotonic() > self._signed_at + _SIGN_EVERY:
-            self._address = parse_address(await bucket.presign(self._name, key))
-            self._signed_at = monotonic()
+            url = await bucket.presign(self._name, key)
+            if self._address is None:
+                self._http.preconnect_for_ranges(url, self._size - start)
+            self._address, self._signed_at = parse_address(url), monotonic()
         headers = request_headers(self._address, {}, (start, end))
         if version is not None:
             headers["If-Match"] = version

@@ -24,8 +24,6 @@ _CONTENT_RANGE = re.compile(
 )
 _SUFFIXES = {"gzip": (".gz", ".tgz", ".svgz"), "zstd": (".zst",), "br": (".br",)}
 _GZIP_MAGIC = b"\x1f\x8b"
-_MOST_IN_ADVANCE = 64
-_BYTES_PER_CONNECTION = 4 << 20
 _SAMPLE = 4096
 _RANGE_REFUSED = (400, 416, 501)
 
@@ -90,8 +88,7 @@ class HttpReader:
         self.host = origin_of(url)
         self.decodes = True
         self._session = session
-        preconnect = min(_MOST_IN_ADVANCE, (size or 0) // _BYTES_PER_CONNECTION)
-        self._locator = RedirectCache(session, url, credentials, locate, preconnect)
+        self._locator = RedirectCache(session, url, credentials, locate, size or 0)
         self._size = size
         self._version = VersionCheck(self.name, version)
         self._has_digest = has_digest

@@ -35,14 +35,13 @@ class RedirectCache:
     """All requests for one file at one URL. Any number of tasks may make them at once."""
 
     def __init__(
-        self, client: HttpClient, url: str, credentials: Credentials, resolve: bool, preconnect: int
+        self, client: HttpClient, url: str, credentials: Credentials, resolve: bool, size: int
     ) -> None:
         self._client = client
         self._url = url
         self._credentials = credentials
         self._cookies = Cookies()
-        self._preconnect = preconnect
-        """Connections to open in advance, so that the file's ranges need not wait for them."""
+        self._size = size
         self._expects_redirect = resolve
         self._disabled = False
         """Each request follows its own redirects from now on."""
@@ -146,7 +145,7 @@ class RedirectCache:
             return
         self._link = _Link(address, is_refresh=self._has_resolved)
         if not self._has_resolved:
-            self._client.preconnect(address.url, min(self._preconnect, self._client.spare()))
+            self._client.preconnect_for_ranges(address.url, self._size)
         self._has_resolved = True
 
     async def _resolve(self) -> Address | None:
