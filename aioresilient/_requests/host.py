@@ -133,7 +133,8 @@ class Host:
         """
         if not self.rate:
             return _FIRST_RANGE
-        latency, each = min(self._latencies), unread / self.adaptive_limit.limit
+        files = max(1, len({slot.owner for slot in self.slots}))
+        latency, each = min(self._latencies), unread * files / self.adaptive_limit.limit
         shortest, longest = self.rate * 4 * latency, self.rate * max(0.25, 16 * latency)
         length = min(max(shortest, each / 4), longest, each, _LONGEST_RANGE)
         return int(max(length, _SHORTEST_RANGE))
