@@ -17,6 +17,8 @@ T = TypeVar("T")
 Item = TypeVar("Item")
 
 _END: Any = object()
+_STARTS_PER_TURN = 16
+"""Of the loop. Quick calls then end before hundreds pile up for the garbage collector to walk."""
 
 
 class _Completed(Generic[Item, T]):
@@ -77,8 +79,11 @@ class _Completed(Generic[Item, T]):
             if self._state == "open":
                 async with self._calls:
                     await self._room.acquire()
+                    started = 0
                     async for item in self._items:
                         await self._calls.start(self._call, item)
+                        if (started := started + 1) % _STARTS_PER_TURN == 0:
+                            await asyncio.sleep(0)
                         await self._room.acquire()
         except StopAsyncIteration as error:  # It would pass for the end of the results.
             self._failure = RuntimeError("The function raised StopAsyncIteration.")
