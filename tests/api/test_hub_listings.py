@@ -106,6 +106,7 @@ def test_odd_entries_are_left_out_with_a_warning(hub, tmp_path, caplog, monkeypa
 
 @pytest.mark.parametrize("mirror", [False, True])
 @pytest.mark.parametrize("path", ["a.bin", "999.txt", "sub/c.bin", "sub", "sub/x"])
+@pytest.mark.recent_hub
 def test_one_file_or_folder_takes_a_few_requests(hub, hub_cache, monkeypatch, path, mirror):
     hub.add("org/data", MANY)
     hub.page_size, hub.mirror = 10, mirror

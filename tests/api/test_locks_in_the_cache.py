@@ -33,6 +33,7 @@ def without_ref(lock):
     return Manifest.from_json(lock.to_json().replace(f"/#ref={lock.ref}", ""))
 
 
+@pytest.mark.recent_hub
 def test_it_needs_no_hub_and_huggingface_hub_finds_it_by_name(hub, repo, hub_cache, tmp_path):
     lock = lock_of("org/model")
     hub.stop()

@@ -116,6 +116,7 @@ def test_ls_of_no_cache_makes_none(command, hub_cache):
         ("--older-than 2w --max-size 1G", [False, False, True], 2),
     ],
 )
+@pytest.mark.recent_hub
 def test_the_least_recently_used_go_as_a_dry_run_says(
     options, stay, size, cached, command, hub_cache
 ):
