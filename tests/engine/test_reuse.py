@@ -16,7 +16,7 @@ from aioresilient._store.leftovers import leftovers_among
 from aioresilient._workers import machine, shards, supervisor
 from tests.support import environment
 from tests.support.data import KiB, MiB, blob, read_tree
-from tests.support.kinds import client
+from tests.support.kinds import client, split_at_once
 from tests.support.messages import corrupt, ignore_range, json_reply
 from tests.support.processes import run_cli, run_python, start_cli
 from tests.support.waiting import wait_until
@@ -317,6 +317,7 @@ def test_an_older_service_is_asked_by_its_first_version(hub):
     assert share_fetched(hub, NEW_TENSORS) <= 0.1
 
 
+@split_at_once
 def test_a_server_that_does_not_trim_terms_costs_only_the_searched_ranges(hub):
     publish(hub, NEW_TENSORS)
     hub.xet.trims = False
@@ -324,6 +325,7 @@ def test_a_server_that_does_not_trim_terms_costs_only_the_searched_ranges(hub):
     assert len(hub.xet.requests) <= 2 + 3
 
 
+@split_at_once
 def test_searches_are_bounded(hub, monkeypatch):
     monkeypatch.setattr("aioresilient._engine.reuse.compare.MOST_PROBES", MOST_PROBES // 16)
     new = with_tensors_changed(*range(0, 80, 4))
@@ -474,6 +476,7 @@ def journalled(folder):
     return sum(each.checkpoint.total for each in partial_files(folder))
 
 
+@split_at_once
 def test_it_resumes_after_a_kill(hub, tmp_path):
     new = with_tensors_changed(*range(60, 80))
     publish(hub, new, tmp_path)
