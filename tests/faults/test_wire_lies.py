@@ -118,6 +118,7 @@ RANGE_BENDS = [
 
 @every_kind
 @pytest.mark.parametrize("bend", RANGE_BENDS)
+@split_at_once
 def test_a_bent_range_still_gives_the_right_bytes(kind, server, tmp_path, bend):
     manifest = kind.serve(server)
     server.bend(bend)
@@ -158,6 +159,7 @@ def test_one_whole_reply_among_ranges_is_not_read_through(server, tmp_path):
 @every_kind
 @pytest.mark.parametrize("framing", ["chunked", "close"])
 @pytest.mark.parametrize("ranges", [True, False])
+@split_at_once
 def test_no_header_and_no_method_but_get_is_needed(kind, server, tmp_path, framing, ranges):
     manifest = kind.serve(server)
     server.bend(without("Accept-Ranges", "Content-Type"), framing=framing)
@@ -199,6 +201,7 @@ def test_wrong_bytes_are_fetched_again(kind, server, tmp_path):
 
 
 @kinds(digest=True)
+@split_at_once
 def test_bytes_that_stay_wrong_are_an_error_with_both_digests(kind, server, tmp_path):
     manifest = kind.serve(server)
     server.put(NAME, kind.other_content)

@@ -84,6 +84,7 @@ def test_small_files_are_spread_over_mirrors_too(pair, tmp_path):
 
 @either
 @pytest.mark.parametrize("death", [{"drop": True}, {"stall_after": 0}], ids=["drops", "stalls"])
+@split_at_once
 def test_a_mirror_that_dies_on_the_way_is_left(pair, tmp_path, bad, death):
     manifest = serve(pair, {NAME: BIG})
     pair[1 - bad].bend(rate=16 * MiB)
@@ -107,6 +108,7 @@ def test_many_files_do_not_each_wait_for_a_bad_mirror(pair, tmp_path, caplog, fa
 
 @kinds(digest=True)
 @pytest.mark.parametrize("lie", ["other bytes", "shorter"])
+@split_at_once
 def test_a_mirror_that_lies_is_named(kind, pair, tmp_path, caplog, lie):
     manifest = kind.serve(*pair)
     pair[0].put(NAME, kind.other_content[: -1 if lie == "shorter" else None])
@@ -126,6 +128,7 @@ def test_of_three_mirrors_only_the_liar_is_blamed(pair, server, tmp_path, caplog
 
 @either
 @pytest.mark.parametrize("rate", [None, 100 * KiB], ids=["fast", "slow"])
+@split_at_once
 def test_a_mirror_that_ignores_ranges_holds_nothing_up(pair, tmp_path, bad, rate):
     manifest = serve(pair, {NAME: BIG})
     pair[bad].bend(ignore_range, rate=rate)

@@ -98,6 +98,7 @@ def test_a_small_file_is_taken_off_a_trickling_connection(server, tmp_path):
 
 
 @kinds(lambda kind: kind.size == kind.digest != kind.validator or (not kind.large and kind.size))
+@split_at_once
 def test_a_slow_transfer_outlasts_every_limit(kind, server, tmp_path):
     manifest = kind.serve(server)
     server.bend(rate=2 * MiB if kind.large else 100 * KiB)
@@ -108,6 +109,7 @@ def test_a_slow_transfer_outlasts_every_limit(kind, server, tmp_path):
 
 @every_kind
 @pytest.mark.parametrize("framing", ["length", "chunked", "close"])
+@split_at_once
 def test_replies_that_are_all_cut_short_add_up(kind, server, tmp_path, framing):
     manifest = kind.serve(server)
     server.bend(cut_after=len(kind.content) // 20, framing=framing)
@@ -144,6 +146,7 @@ def test_a_run_of_failures_is_ridden_out(kind, server, tmp_path, fault):
 
 
 @kinds(large=True)
+@split_at_once
 def test_a_restart_of_the_server_loses_nothing(kind, server, tmp_path):
     manifest = kind.serve(server)
     server.bend(rate=8 * MiB)

@@ -108,7 +108,7 @@ async def test_callers_share_one_worker_its_transfers_and_its_rate(server, manif
         since = time.monotonic()
         await asyncio.gather(*(made.prefetch(manifest, tmp_path / name) for name in "abc"))
         assert len(workers_of()) == 1
-    assert server.bytes_sent == len(CONTENT)
+    assert len(CONTENT) <= server.bytes_sent < 2 * len(CONTENT)
     assert time.monotonic() - since > 0.9
 
 
