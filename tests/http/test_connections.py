@@ -105,6 +105,17 @@ async def test_requests_use_the_connections_opened_ahead(session, tls_server, se
     assert tls_server.connections == 4
 
 
+async def test_a_silent_host_counts_as_reached_on_a_connection_opened_ahead(session, server):
+    server.bend(delay=600)
+    session.preconnect(server.url, 1)
+    await async_wait_until(lambda: session._native.has_idle(parse_address(server.url).origin))
+    async with asyncio.TaskGroup() as tasks:
+        request = tasks.create_task(get(session, server.url))
+        await async_wait_until(lambda: server.requests)
+        request.cancel()
+    assert session.is_reachable(server.url)
+
+
 async def test_opening_ahead_fails_quietly_and_can_be_called_off(session, server):
     session.preconnect("http://", 1)
     session.preconnect(dead_url(), 2)

@@ -33,6 +33,7 @@ class NativeTransport:
         try:
             if connection := pool.take_idle(origin):
                 is_new = not connection.head_bytes  # It was opened in advance.
+                self._connected.add(origin.key)
                 try:
                     with self._backlog.first_request(origin.key) if is_new else nullcontext():
                         return await connection.send(method, address, headers, pool.release, body)
