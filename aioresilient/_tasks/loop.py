@@ -9,6 +9,7 @@ import atexit
 import concurrent.futures
 import contextlib
 import os
+import queue
 import threading
 from collections.abc import Awaitable, Callable
 from typing import Any, Generic, TypeVar
@@ -23,14 +24,16 @@ _SIGNAL_POLL = 0.25
 """A signal that lands in another thread, or just before a wait begins, does not end that wait."""
 
 
-class _Home:
+class _LoopThread:
     """This process's loop, and the work on it."""
 
     def __init__(self) -> None:
         self.starting = threading.Lock()
         self.loop: asyncio.AbstractEventLoop | None = None
         self.thread: threading.Thread | None = None
-        self.running: set[LoopTask[Any]] = set()
+        self._running: set[LoopTask[Any]] = set()
+        self._exiting = False
+        self._wake_ups: queue.SimpleQueue[None] = queue.SimpleQueue()
 
     def start(self) -> asyncio.AbstractEventLoop:
         with self.starting:
@@ -41,14 +44,31 @@ class _Home:
                 )
                 self.thread.start()
                 self.loop = loop
-                atexit.register(self.stop)
+                atexit.register(self._stop)
             return self.loop
 
-    def stop(self) -> None:
+    def add(self, work: "LoopTask[Any]") -> None:
+        self._running.add(work)
+        if self._exiting:
+            self._wake_ups.put(None)
+
+    def remove(self, work: "LoopTask[Any]") -> None:
+        """On the loop. At exit, this blocks it for as long as there is no other work.
+
+        uvloop crashes the process if a timer or a socket wakes it after the interpreter has gone.
+        It cannot be stopped for good, since a later exit handler may still save a checkpoint.
+        """
+        self._running.discard(work)
+        while self._exiting and not self._running:
+            self._wake_ups.get()
+
+    def _stop(self) -> None:
         """At exit, give unfinished work a moment to save its journals."""
-        if self is not _homes[-1]:
+        if self is not _loop_threads[-1]:
             return
-        unfinished = list(self.running)
+        self._exiting = True
+        # One more, so that an idle loop comes to `remove` too.
+        unfinished = [*self._running, LoopTask(lambda: asyncio.sleep(0))]
         for work in unfinished:
             work.cancel()
         concurrent.futures.wait([work.ended for work in unfinished], _EXIT_GRACE)
@@ -62,32 +82,34 @@ def _serve(loop: asyncio.AbstractEventLoop) -> None:
 
 
 def _new_loop() -> asyncio.AbstractEventLoop:
-    try:
-        import uvloop
-    except ImportError:
-        return asyncio.new_event_loop()
-    return uvloop.new_event_loop()
+    # After the main thread's end, importing uvloop fails, and `_stop` may never be called.
+    if threading.main_thread().is_alive():
+        with contextlib.suppress(ImportError):
+            import uvloop
+
+            return uvloop.new_event_loop()
+    return asyncio.new_event_loop()
 
 
 # A child keeps what it inherited: closing that loop would unregister the parent's sockets, since
 # both processes share one epoll instance.
-_homes = [_Home()]
+_loop_threads = [_LoopThread()]
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: _homes.append(_Home()))
+    os.register_at_fork(after_in_child=lambda: _loop_threads.append(_LoopThread()))
 
 
 class LoopTask(Generic[T]):
     """A coroutine on the I/O loop, with the caller's context variables. Any thread may use it."""
 
     def __init__(self, factory: Callable[[], Awaitable[T]]) -> None:
-        self._home = _homes[-1]
-        self._loop = self._home.start()
+        self._runs_on = _loop_threads[-1]
+        self._loop = self._runs_on.start()
         self._task: asyncio.Task[T] | None = None
         self._cancelled = False
         self.ended: concurrent.futures.Future[None] = concurrent.futures.Future()
         """Done once the work and its clean-up are over, whatever the outcome."""
         self.ended.set_running_or_notify_cancel()
-        self._home.running.add(self)
+        self._runs_on.add(self)
         self._loop.call_soon_threadsafe(self._begin, factory)
 
     def _begin(self, factory: Callable[[], Awaitable[T]]) -> None:
@@ -101,11 +123,11 @@ class LoopTask(Generic[T]):
     def _end(self, task: asyncio.Task[T]) -> None:
         if not task.cancelled():
             task.exception()  # It is the caller's to read or to ignore, not asyncio's to log.
-        self._home.running.discard(self)
         self.ended.set_result(None)
+        self._runs_on.remove(self)
 
     def cancel(self) -> None:
-        if self._home is _homes[-1]:
+        if self._runs_on is _loop_threads[-1]:
             self._loop.call_soon_threadsafe(self._cancel_once)
 
     def _cancel_once(self) -> None:
@@ -133,14 +155,14 @@ class LoopTask(Generic[T]):
     def block(self, timeout: float | None = None) -> bool:
         """Wait in this thread, and say whether the work has ended."""
         self._check_process()
-        if threading.current_thread() is self._home.thread:
+        if threading.current_thread() is self._runs_on.thread:
             raise RuntimeError("a blocking call cannot be made on aioresilient's own I/O thread")
         with contextlib.suppress(TimeoutError):
             self.ended.result(timeout)
         return self.ended.done()
 
     def _check_process(self) -> None:
-        if self._home is not _homes[-1] and not self.ended.done():
+        if self._runs_on is not _loop_threads[-1] and not self.ended.done():
             raise RuntimeError("this work runs in the parent process; start it again in the child")
 
     async def owned(self, meanwhile: Callable[[], Awaitable[None]] | None = None) -> T:

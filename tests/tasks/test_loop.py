@@ -113,6 +113,29 @@ def test_dropped_work_cleans_up_at_exit():
     assert (done.stdout, done.stderr) == ("began\ncleaned up\n", "")
 
 
+SLOW_EXIT = """
+        import asyncio, atexit, ctypes
+        from aioresilient._tasks.loop import run_blocking
+        async def leave_a_timer():
+            asyncio.get_running_loop().call_later(0.3, int)
+            print("ran")
+        # The process lingers after the interpreter has gone, as it does in a library's destructors.
+        libc = ctypes.CDLL(None)
+        libc.__cxa_atexit(libc.usleep, ctypes.c_void_p(600_000), None)
+"""
+
+
+@pytest.mark.parametrize(("before_exit", "at_exit"), [(1, 0), (1, 2), (0, 1)])
+def test_a_timer_that_outlives_the_interpreter_does_not_crash_the_exit(before_exit, at_exit):
+    done = run_python(f"""{SLOW_EXIT}
+        for _ in range({at_exit}):
+            atexit.register(run_blocking, leave_a_timer)
+        for _ in range({before_exit}):
+            run_blocking(leave_a_timer)
+    """)
+    assert (done.returncode, done.stdout) == (0, "ran\n" * (before_exit + at_exit)), done.stderr
+
+
 def test_a_forked_child_gets_its_own_loop_and_leaves_the_parents_work_alone():
     done = run_python(f"""{SLOW_TO_STOP}
         import os, signal, sys
