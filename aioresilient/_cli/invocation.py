@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from typing import Any, Self, TypeVar
 
@@ -19,6 +19,7 @@ from aioresilient._cli.running import run
 from aioresilient._engine.engine import Engine
 from aioresilient._model.location import RepoLocation, parse_source
 from aioresilient._model.paths import quoted
+from aioresilient._model.record import record
 from aioresilient._model.request import Request, SourceLike
 from aioresilient._model.select import select
 from aioresilient._progress.tracker import ProgressTracker
@@ -38,7 +39,7 @@ _SOURCE_OR_FILE = re.compile(r"[\w.-]+/[\w.-]+(?:/[^*?]*[^*?/])?")
 """`onnx/model.onnx` is a file, but `openai/whisper-tiny.en` is a repository."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Invocation:
     supervisor: Supervisor
     request: Request

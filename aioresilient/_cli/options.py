@@ -1,18 +1,18 @@
 """The options that `get`, `lock` and `verify` share."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import click
 
 from aioresilient._cli.durations import duration
 from aioresilient._model.paths import url_refusal
+from aioresilient._model.record import record
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-@dataclass(frozen=True, kw_only=True)
+@record(kw_only=True)
 class Options:
     """The parsed options. A command lacks some of these, which then keep their defaults."""
 

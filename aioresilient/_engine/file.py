@@ -2,6 +2,8 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
+from functools import partial
+from typing import Self
 
 from aioresilient._engine.download import Download, Suspect
 from aioresilient._engine.failover import Candidate, Failover
@@ -15,8 +17,6 @@ from aioresilient._requests.open_files import OpenFileLimit
 from aioresilient._requests.restart import Restart
 from aioresilient._requests.retrying import RequestLimits
 from aioresilient._sources.table import SourceTable
-
-FileAttempt = Callable[["FileTransfer"], Awaitable[LocalCopy]]
 
 _RESTARTS_THE_FILE = (ContentError, DestinationError, MirrorsFailedError)
 
@@ -42,18 +42,20 @@ class FileTransfer:
         self._limits = limits
         self._suspects: list[Suspect] = []
 
-    async def run(self, attempt: FileAttempt, open_files: OpenFileLimit) -> LocalCopy:
+    async def run(
+        self, attempt: Callable[[Self], Awaitable[LocalCopy]], open_files: OpenFileLimit
+    ) -> LocalCopy:
         release = await open_files.acquire(self.entry)
         try:
             return await self.retry(attempt)
         finally:
             release()
 
-    async def retry(self, attempt: FileAttempt) -> LocalCopy:
+    def retry(self, attempt: Callable[[Self], Awaitable[LocalCopy]]) -> Awaitable[LocalCopy]:
         """Call `attempt`, and again after wrong bytes or a failure of the destination."""
         policy, name = self._limits.restart_policy, printable(self.entry.path)
         restart = Restart(policy, _RESTARTS_THE_FILE, self.counters, name)
-        return await restart.run(lambda: attempt(self))
+        return restart.run(partial(attempt, self))
 
     def claim(self) -> AbstractAsyncContextManager[FileClaim]:
         return self._destination.claim(self.entry, self.counters)

@@ -5,8 +5,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from aioresilient._engine.file import FileAttempt
-from aioresilient._engine.manifest import ManifestTransfer
+from aioresilient._engine.manifest import FileAttempt, ManifestTransfer
 from aioresilient._engine.sinks.disk import DiskDestination
 from aioresilient._engine.transfer import SOURCES_AT_ONCE
 from aioresilient._model.entry import Entry

@@ -1,9 +1,9 @@
 """All files of one source, into one destination."""
 
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from aioresilient._engine.file import FileAttempt, FileTransfer
 from aioresilient._engine.reuse import FindReuse, Reuse, no_reuse
 from aioresilient._engine.single_flight import SingleFlight
 from aioresilient._engine.sinks.base import Destination, LocalCopy
@@ -20,6 +20,11 @@ from aioresilient._resolve.probe import confirm_empty
 from aioresilient._sources.table import SourceTable
 from aioresilient._tasks.group import map_bounded
 from aioresilient.errors import NotFoundError
+
+if TYPE_CHECKING:  # A call that lacks no file is spared the import of all that moves bytes.
+    from aioresilient._engine.file import FileTransfer
+
+FileAttempt = Callable[["FileTransfer"], Awaitable[LocalCopy]]
 
 _MOST_NAMED = 8
 
@@ -96,6 +101,8 @@ class ManifestTransfer:
 
     def _transfer_once(self, entry: Entry, attempt: FileAttempt) -> Awaitable[LocalCopy]:
         """Once for all of the engine's callers that want the same bytes."""
+        from aioresilient._engine.file import FileTransfer
+
         destination, sources, shared = self._destination, self._sources, self._shared
 
         def make(copies: Sequence[LocalCopy]) -> FileTransfer:

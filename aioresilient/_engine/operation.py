@@ -5,12 +5,9 @@ from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from aioresilient._engine.inventory import completed
-from aioresilient._engine.keep_going import Failures, KeepGoingTransfer
 from aioresilient._engine.manifest import ManifestTransfer, PartialTransfer, SharedLimits
-from aioresilient._engine.peers import Peers, PeerTransfer
-from aioresilient._engine.ranges.memory import RangeReader
 from aioresilient._engine.reuse.finder import ReuseFinder
 from aioresilient._engine.sinks.disk import DiskDestination
 from aioresilient._engine.sinks.disk_claim import Batches
@@ -36,6 +33,11 @@ from aioresilient._store.retrier import DiskRetrier
 from aioresilient._store.scan import Inventory, scan
 from aioresilient._tasks.group import map_bounded
 from aioresilient.errors import ManifestError
+
+if TYPE_CHECKING:
+    from aioresilient._engine.keep_going import Failures
+    from aioresilient._engine.peers import Peers
+    from aioresilient._engine.ranges.memory import RangeReader
 
 _RESTARTS_THE_CALL = (StaleListingError, FilesVanishedError)
 
@@ -75,14 +77,16 @@ class Operation:
         """The call has been at its destinations before, so `fresh` keeps what is staged."""
         self.probes = OptionalProbes(sources, self._retrier)
 
-    async def download(self, peers: Peers | None = None) -> list[Path]:
+    async def download(self, peers: "Peers | None" = None) -> list[Path]:
         """Transfer, and start again if a source has changed meanwhile or files have vanished."""
         self._peers = peers
         policy = self.shared.requests.restart_policy
         restart = Restart(policy, _RESTARTS_THE_CALL, self.tracker.general, "the transfer")
         return await restart.run(self._attempt)
 
-    def range_reader(self, entry: Entry, mirror: int | None) -> RangeReader:
+    def range_reader(self, entry: Entry, mirror: int | None) -> "RangeReader":
+        from aioresilient._engine.ranges.memory import RangeReader
+
         return RangeReader(entry, self.sources, self.shared.requests, mirror)
 
     async def resolve(self, *, probing: bool = True) -> list[Resolved]:
@@ -98,6 +102,7 @@ class Operation:
 
     async def inventory(self) -> list[Inventory]:
         """What is there already of each source. Nothing is written."""
+        from aioresilient._engine.inventory import completed
 
         def count(entry: Entry, size: int) -> None:
             self.tracker.emit(FileFinished(entry, size))
@@ -126,9 +131,11 @@ class Operation:
         if isinstance(self._failure, StaleListingError):
             logger.warning("Listing the source again: %s", self._failure)
             given = None
-        self._given_up = Failures() if self.request.keep_going else None
         try:
-            if self._given_up is not None:
+            if self.request.keep_going:
+                from aioresilient._engine.keep_going import Failures
+
+                self._given_up = Failures()
                 given = await self._given_up.resolve_all(sources, self._resolver.resolve)
             if given is None:
                 paths = await transfer(sources, self._resolver.resolve, self._open_destinations)
@@ -168,11 +175,15 @@ class Operation:
     def _kind_of_transfer(self, disk: DiskDestination) -> Callable[..., ManifestTransfer]:
         """Each takes the arguments of `ManifestTransfer`, so that no option reaches only some."""
         if (failures := self._given_up) is not None:
+            from aioresilient._engine.keep_going import KeepGoingTransfer
+
             # It judges the whole call. So a cluster refuses it, and it is never split into shards.
             assert self._peers is None
             assert not self.request.partial
             return partial(KeepGoingTransfer, failures, disk, sources=self.request.sources)
         if self._peers is not None:
+            from aioresilient._engine.peers import PeerTransfer
+
             return partial(PeerTransfer, self._peers)
         return PartialTransfer if self.request.partial else ManifestTransfer
 

@@ -10,8 +10,8 @@ from typing import Any, Protocol
 
 from aioresilient._engine.download import Download
 from aioresilient._engine.failover import Candidate, Failover
-from aioresilient._engine.file import FileAttempt, FileTransfer
-from aioresilient._engine.manifest import ManifestTransfer
+from aioresilient._engine.file import FileTransfer
+from aioresilient._engine.manifest import FileAttempt, ManifestTransfer
 from aioresilient._engine.sinks.base import Destination, FileClaim, LocalCopy, Sink
 from aioresilient._engine.sinks.partial_file import PartialFileSink
 from aioresilient._model.entry import Entry

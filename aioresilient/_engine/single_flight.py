@@ -2,30 +2,32 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine, Hashable, Sequence
-from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-from aioresilient._engine.file import FileTransfer
 from aioresilient._engine.sinks.base import LocalCopy
 from aioresilient._model.entry import Entry
 from aioresilient._progress.tracker import ProgressTracker
-from aioresilient._tasks.caller import Caller, current_caller
+from aioresilient._tasks.caller import current_caller
 from aioresilient._tasks.threads import cancel_and_wait, ended, is_stuck
 from aioresilient.errors import IntegrityError, UnavailableError
+
+if TYPE_CHECKING:
+    from aioresilient._engine.file import FileTransfer
 
 _CHECK_EVERY = 0.5
 _SHARED_FAILURES = (IntegrityError, UnavailableError)
 
 
-@dataclass(slots=True)
 class _Flight:
-    file: FileTransfer
-    task: asyncio.Task[LocalCopy]
-    """It belongs to no caller's group, since it may outlive the caller that started it."""
-    owner: Caller = field(default_factory=current_caller.get)
-    """Whose destination it writes to."""
-    callers: int = 0
-    trackers: set[ProgressTracker] = field(default_factory=set)
-    """A call with two files of the same content counts the transfer once."""
+    def __init__(self, file: "FileTransfer", task: asyncio.Task[LocalCopy]) -> None:
+        self.file = file
+        self.task = task
+        """It belongs to no caller's group, since it may outlive the caller that started it."""
+        self.owner = current_caller.get()
+        """Whose destination it writes to."""
+        self.callers = 0
+        self.trackers: set[ProgressTracker] = set()
+        """A call with two files of the same content counts the transfer once."""
 
 
 class SingleFlight:
@@ -36,8 +38,8 @@ class SingleFlight:
         self,
         key: Hashable,
         entry: Entry,
-        make: Callable[[Sequence[LocalCopy]], FileTransfer],
-        run: Callable[[FileTransfer], Coroutine[None, None, LocalCopy]],
+        make: Callable[[Sequence[LocalCopy]], "FileTransfer"],
+        run: Callable[["FileTransfer"], Coroutine[None, None, LocalCopy]],
         tracker: ProgressTracker,
     ) -> LocalCopy:
         """Make a transfer and run it. If one with this key is under way, wait and copy its file."""

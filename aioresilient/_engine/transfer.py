@@ -7,13 +7,15 @@ bounded task groups, into preallocated files by `os.pwrite` in threads.
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-from aioresilient._engine.file import FileTransfer
 from aioresilient._engine.manifest import ManifestTransfer
 from aioresilient._engine.sinks.base import LocalCopy
 from aioresilient._model.resolved import Resolved
 from aioresilient._tasks.group import map_bounded
+
+if TYPE_CHECKING:
+    from aioresilient._engine.file import FileTransfer
 
 T = TypeVar("T")
 
@@ -27,7 +29,7 @@ async def transfer(
 ) -> list[Path]:
     """Move all files of `sources` to their destinations, and return the path of each source."""
 
-    async def transfer_file(file: FileTransfer) -> LocalCopy:
+    async def transfer_file(file: "FileTransfer") -> LocalCopy:
         async with file.claim() as claim:
             if claim.present:  # Another process has brought it meanwhile.
                 return LocalCopy(claim.paths, file.entry.size)

@@ -12,7 +12,7 @@ STATE_FOLDER = ".aioresilient"
 _SHORT = 2 * MAX_PATH_DEPTH
 """A path of so few characters is within the limits of length and depth."""
 # Controls, line separators, marks that reorder text, and lone surrogates.
-_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNPRINTABLE = r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 # With one slash too, which is what `Path` leaves of two. A single letter is a Windows drive.
 # It also takes scp's `user@host:/path`.
 _URL_START = re.compile(r"\s*((?:\w+::|[\w.-]+@)*[A-Za-z][A-Za-z0-9+.-]+):/")
@@ -22,7 +22,7 @@ def printable(text: str) -> str:
     """`text` with escapes for the characters that would control a terminal or break a line."""
     if text.isprintable():
         return text
-    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+    return re.sub(_UNPRINTABLE, lambda match: ascii(match[0])[1:-1], text)
 
 
 def quoted(text: str, limit: int = 200) -> str:

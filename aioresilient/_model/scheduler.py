@@ -17,7 +17,7 @@ LONGEST_REQUEST = 32 << 30
 SMALLEST_STEAL = 128 * 1024
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Lease:
     """Bytes that one request is to read. It raises `position`; work stealing may lower `end`."""
 

@@ -7,10 +7,7 @@ from collections.abc import Callable, Sequence
 
 from aioresilient._model.entry import Entry
 from aioresilient._model.paths import quoted
-from aioresilient._model.weights import WEIGHT_FORMATS, keep_format
 from aioresilient.errors import NotFoundError
-
-__all__ = ["WEIGHT_FORMATS", "matcher", "select"]
 
 _NAMES_SHOWN = 8
 _logger = logging.getLogger("aioresilient")
@@ -34,6 +31,8 @@ def select(
     if include or exclude:
         chosen = _matching(chosen, _as_list(include), _as_list(exclude), what)
     if weights is not None:
+        from aioresilient._model.weights import keep_format
+
         chosen = keep_format(chosen, weights, what)
     return tuple(chosen)
 

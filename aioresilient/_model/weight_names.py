@@ -50,13 +50,6 @@ _OTHER_GRAPH = re.compile(r"encoder_model|(?:text|vision)_model|vision_encoder|e
 _GGUF_DEFAULTS = ("ggml-model", "unsloth")
 """What llama.cpp and Unsloth call the main model."""
 
-_LOAD_ORDERS = (
-    ("model.safetensors", "pytorch_model.bin"),
-    ("adapter_model.safetensors", "adapter_model.bin"),
-    ("diffusion_pytorch_model.safetensors", "diffusion_pytorch_model.bin"),
-)
-"""transformers, peft and diffusers load the first that is in a folder, whole or in shards."""
-
 
 @record(kw_only=True)
 class WeightsFile:
@@ -91,18 +84,6 @@ def export_folder(path: str) -> str | None:
         if part.lower() in _EXPORT_FOLDERS:
             return "/".join(parts[:depth])
     return None
-
-
-def preferred_weights(paths: set[str]) -> set[str]:
-    """Other paths that a loader would read in place of the weights among `paths`."""
-    preferred = set()
-    for formats in _LOAD_ORDERS:
-        order = tuple(name + index for name in formats for index in ("", ".index.json"))
-        for folder in {posixpath.dirname(path) for path in paths if path.endswith(order)}:
-            candidates = [posixpath.join(folder, name) for name in order]
-            first = next((at for at, path in enumerate(candidates) if path in paths), 0)
-            preferred.update(candidates[:first])
-    return preferred
 
 
 def parse_weights_file(path: str, paths: set[str], model_name: str) -> WeightsFile | None:

@@ -9,9 +9,8 @@ from aioresilient._model.pin import Pin
 from aioresilient._model.request import Request
 from aioresilient._model.tree import Tree, below
 from aioresilient._store import local_dir
-from aioresilient._store.folder import repo_metadata_in
 from aioresilient._store.placement import folder_for
-from aioresilient._store.repo_metadata import RepoMetadata
+from aioresilient._store.repo_metadata import RepoMetadata, repo_metadata_in
 
 _MOST_PARTS = 16
 _LARGE = 1000

@@ -88,7 +88,7 @@ class CircuitBreaker:
         threshold = state["_threshold"]
         CircuitBreaker.__init__(self, failures=threshold, reset_after=state["_reset_after"])
         self._tickets, self._open_until = state["_failures"], state["_open_until"]
-        self._rules = [ConsecutiveFailures(threshold, list(range(1, self._tickets + 1)))]
+        self._rules = [ConsecutiveFailures(threshold, range(1, self._tickets + 1))]
 
     @property
     def state(self) -> State:

@@ -9,8 +9,10 @@ from aioresilient._retry.checks import check_number
 _WINDOW = 10
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class _Second:
+    """What was counted in one second."""
+
     start: int
     calls: int = 0
     retries: int = 0

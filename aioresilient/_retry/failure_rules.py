@@ -7,19 +7,19 @@ given as a dict from ticket to start time. Tickets count up in the order of the 
 
 import heapq
 from collections import deque
-from dataclasses import dataclass, field
+from collections.abc import Iterable
 from itertools import islice, takewhile
 
 _BUCKETS = 100
 
 
-@dataclass
 class ConsecutiveFailures:
     """Enough attempts have failed, and none that started after them has succeeded."""
 
-    threshold: int
-    _failed: list[int] = field(default_factory=list)  # A heap of tickets.
-    _last_success: int = 0
+    def __init__(self, threshold: int, failed: Iterable[int] = ()) -> None:
+        self.threshold = threshold
+        self._failed = sorted(failed)  # A heap of tickets.
+        self._last_success = 0
 
     def record(self, ticket: int, failed: bool, running: dict[int, float], now: float) -> bool:
         """Count an outcome, and say whether the circuit should open."""
@@ -42,23 +42,21 @@ class ConsecutiveFailures:
         self._failed.clear()
 
 
-@dataclass(slots=True)
 class _Bucket:
-    start: float
-    calls: int = 0
-    failures: int = 0
+    def __init__(self, start: float) -> None:
+        self.start = start
+        self.calls = self.failures = 0
 
 
-@dataclass
 class FailureRate:
     """Too large a share of the attempts in the window has failed, even if the rest succeed."""
 
-    rate: float
-    min_calls: int
-    window: float
-    _buckets: deque[_Bucket] = field(default_factory=deque)
-    _calls: int = 0
-    _failures: int = 0
+    def __init__(self, rate: float, min_calls: int, window: float) -> None:
+        self.rate = rate
+        self.min_calls = min_calls
+        self.window = window
+        self._buckets: deque[_Bucket] = deque()
+        self._calls = self._failures = 0
 
     def record(self, ticket: int, failed: bool, running: dict[int, float], now: float) -> bool:
         """Count an outcome, and say whether the circuit should open."""

@@ -37,7 +37,7 @@ DEFAULT_BACKOFF = Backoff()
 _CLASSES = {"budget": RetryBudget, "breaker": CircuitBreaker, "limit": RateLimit}
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False, repr=False)  # `Retry` adds those.
 class PolicyFields:
     """The fields of `Retry`. A pickle holds them by position, so add new ones at the end."""
 

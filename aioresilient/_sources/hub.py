@@ -12,7 +12,6 @@ from aioresilient._model.location import RepoLocation
 from aioresilient._model.paths import quoted
 from aioresilient._model.tree import Tree, check_tree, is_below, is_hash, record_fault
 from aioresilient._model.urls import origin_of, redact
-from aioresilient._sources.http.web_pages import titled
 from aioresilient.errors import AccessDeniedError, ManifestError
 
 if TYPE_CHECKING:  # A hit in the cache needs `files_url`, but no HTTP client.
@@ -127,6 +126,8 @@ def _tree_url(endpoint: str, source: RepoLocation, commit: str, folder: str) -> 
 def _json_of(page: "Page", url: str) -> object:
     if page.body.removeprefix(b"\xef\xbb\xbf").lstrip()[:1] in (b"{", b"["):
         return parse_json(page.body, f"the reply of {redact(url):.200}")
+    from aioresilient._sources.http.web_pages import titled
+
     kind = page.headers.get("content-type", "").partition(";")[0]
     came = quoted(kind, 60) if page.body and kind else f"{len(page.body)} bytes of something else"
     came += titled(page.body[:65536])

@@ -5,7 +5,6 @@ import os
 from collections.abc import Sequence
 
 from aioresilient._model.entry import Entry
-from aioresilient._model.location import RepoLocation
 from aioresilient._model.paths import STATE_FOLDER, printable, quoted_list
 from aioresilient._model.pin import Pin
 from aioresilient._progress.log import logger
@@ -23,7 +22,7 @@ from aioresilient._store.lock import FileLock
 from aioresilient._store.overwrites import OverwriteGuard
 from aioresilient._store.ownership import Ownership
 from aioresilient._store.records import Records
-from aioresilient._store.repo_metadata import RepoMetadata
+from aioresilient._store.repo_metadata import repo_metadata_in
 from aioresilient._store.state_folder import hide_from_git, remove_or_hide
 from aioresilient._store.update import Update
 
@@ -32,12 +31,6 @@ RECORD_FROM = 4 << 20
 
 Stamp = tuple[int, int]
 """A file's inode and modification time. They survive a rename, and no other change."""
-
-
-def repo_metadata_in(root: str, source: RepoLocation) -> RepoMetadata:
-    """What a folder remembers of the repository that it holds, for when the Hub cannot be asked."""
-    state = os.path.join(root, STATE_FOLDER)
-    return RepoMetadata(os.path.join(state, source.folder), source, staging=state)
 
 
 class Folder(Layout):

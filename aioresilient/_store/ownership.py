@@ -10,9 +10,9 @@ from collections.abc import Iterable, Sequence
 
 from aioresilient._model.digest import Digest
 from aioresilient._model.entry import Entry
+from aioresilient._model.load_order import preferred_weights
 from aioresilient._model.paths import STATE_FOLDER, path_fault, printable, quoted_list
 from aioresilient._model.urls import join
-from aioresilient._model.weight_names import preferred_weights
 from aioresilient._progress.log import logger
 from aioresilient._store.files import matches, names_in, status_of
 from aioresilient._store.layout import identity_of

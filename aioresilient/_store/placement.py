@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import field, replace
+from functools import partial
 
 from aioresilient._model.entry import Entry
 from aioresilient._model.location import locked_to
@@ -13,12 +14,9 @@ from aioresilient._model.resolved import Resolved
 from aioresilient._model.urls import redact
 from aioresilient._progress.log import logger
 from aioresilient._store.files import status_of
-from aioresilient._store.folder import RECORD_FROM, Folder
 from aioresilient._store.hub_cache import HubCache
 from aioresilient._store.layout import Layout
 from aioresilient._store.shared_blobs import shared_blobs_of
-from aioresilient._store.staging import folder_at
-from aioresilient._store.update import Update
 from aioresilient.errors import DiskError
 
 
@@ -100,6 +98,11 @@ def _place(request: Request, resolved: Resolved, hub_cache: CacheSettings) -> Pl
             distrust=request.distrust,
         )
         return Placement(cache, manifest.files, os.path.join(cache.root, below), name)
+    from aioresilient._store.folder import RECORD_FROM, Folder
+    from aioresilient._store.staging import folder_at
+    from aioresilient._store.update import Update
+
+    plain = partial(Folder, distrust=request.distrust, lock_beside=request.lock_beside)
     blobs = cached_blobs(request, resolved, hub_cache)
     if request.one_file or (resolved.single and (pin is None or resolved.link)):
         path = _file_path(request, manifest.files[0].path.rpartition("/")[2])
@@ -108,13 +111,13 @@ def _place(request: Request, resolved: Resolved, hub_cache: CacheSettings) -> Pl
         entries = (replace(manifest.files[0], path=file_name),)
         commit = pin.commit if pin and (entries[0].size or 0) >= RECORD_FROM else None
         update = Update(request, entries, commit=commit)
-        return Placement(_plain(root, update), entries, path, name, blobs)
+        return Placement(plain(root, update=update), entries, path, name, blobs)
     root = folder_for(request, manifest.name or "files")
     if os.path.exists(root) and not os.path.isdir(root):
         raise DiskError(f"{root} is a file, but {name} needs a folder; choose another destination")
     update = Update(request, manifest.files, resolved)
     if request.lock_beside:  # Other programs must see the locks, so nothing is staged.
-        layout: Layout = _plain(root, update)
+        layout: Layout = plain(root, update=update)
     else:
         layout = folder_at(root, pin, distrust=request.distrust, update=update)
     result, named = os.path.join(root, below), update.source is not None
@@ -128,11 +131,6 @@ def cached_blobs(request: Request, resolved: Resolved, hub_cache: CacheSettings)
         return None
     blobs = os.path.join(request.absolute(hub_cache.folder), source.folder, "blobs")
     return blobs if os.path.isdir(blobs) else None
-
-
-def _plain(root: str, update: Update) -> Folder:
-    request = update.request
-    return Folder(root, distrust=request.distrust, lock_beside=request.lock_beside, update=update)
 
 
 def _file_path(request: Request, name: str) -> str:

@@ -85,6 +85,12 @@ class RepoMetadata:
         return os.path.join(self._parts_folder(commit), f"{short_hash(path)}.json")
 
 
+def repo_metadata_in(root: str, source: RepoLocation) -> RepoMetadata:
+    """What a folder remembers of the repository that it holds, for when the Hub cannot be asked."""
+    state = os.path.join(root, STATE_FOLDER)
+    return RepoMetadata(os.path.join(state, source.folder), source, staging=state)
+
+
 def _read_tree(path: str) -> Tree | None:
     data = read_if_present(path)
     return tree_from_json(data) if data else None

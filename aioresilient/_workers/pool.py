@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import pickle
 import sys
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -70,6 +69,8 @@ class WorkerPool:
 
     def _can_send_settings(self) -> bool:
         """A bucket's options may hold a function, such as a provider of credentials."""
+        import pickle
+
         try:
             pickle.dumps(replace(self._settings, policy=DEFAULT_POLICY))
         except Exception:

@@ -4,11 +4,13 @@
 """
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
-from aioresilient._engine.ranges.state import DownloadState
 from aioresilient._model.entry import Entry
 from aioresilient._model.ranges import RangeSet
+
+if TYPE_CHECKING:
+    from aioresilient._engine.ranges.state import DownloadState
 
 
 class Reuse(Protocol):
@@ -17,7 +19,7 @@ class Reuse(Protocol):
     shared: RangeSet
     """The ranges that it has offered. If the digest comes out wrong, these are the suspects."""
 
-    async def beside(self, fetch: Callable[[], Awaitable[None]], file: DownloadState) -> None:
+    async def beside(self, fetch: Callable[[], Awaitable[None]], file: "DownloadState") -> None:
         """Write what it can, and call `fetch` for the rest."""
 
 
