@@ -83,8 +83,11 @@ class Download:
             await self._use(resumed)
         elif entry.size == 0 or (entry.size is not None and entry.digest is not None):
             # Any other file's sink is made when its first reply has told its size and version.
+            start = await self._read_if_small()
             sink = await self._create_sink(entry.size, None if entry.digest else entry.version)
-            if await self._read_whole(sink):
+            if start:
+                await sink.write(start, 0)
+            if len(start) == entry.size:
                 return
         current = known.version if known and known.identity == candidate.identity else None
         file = DownloadState(entry, self._counters, self._create_sink, known_version=current)
@@ -123,17 +126,16 @@ class Download:
         self._published = True
         return LocalCopy(self._claim.paths, self._size, self._sink.content)
 
-    async def _read_whole(self, sink: Sink) -> bool:
-        """Try to read a small file without ranges. Say whether all of it came."""
+    async def _read_if_small(self) -> memoryview:
+        """As much of a small file as one request without a range brings."""
         size, candidate = self._entry.size or 0, self._candidate
         plain = len(candidate.mirrors) == 1 and not candidate.alone
-        if size and size <= SMALL and plain and not self._limits.limiter.max_rate:
-            [mirror] = candidate.mirrors
-            data = await SmallFileRequest(self._limits, mirror, self._entry, self._counters).read()
-            await sink.write(data, 0)
-            mirror.delivered.add(0, len(data))
-            return len(data) == size
-        return not size
+        if not (0 < size <= SMALL and plain) or self._limits.limiter.max_rate:
+            return memoryview(b"")
+        [mirror] = candidate.mirrors
+        data = await SmallFileRequest(self._limits, mirror, self._entry, self._counters).read()
+        mirror.delivered.add(0, len(data))
+        return data
 
     async def _create_sink(self, size: int | None, version: str | None) -> Sink:
         content = self._candidate.copy_of or ContentId(self._candidate.identity, version)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 
 from aioresilient._http.address import Address, basic_authorization
 from aioresilient._model.paths import quoted
@@ -29,17 +30,23 @@ def request_headers(
     if address.origin.secure and (before_upgrade := credentials.get(address.origin.insecure_key)):
         given = {**before_upgrade, **given}
     for name, value in given.items():
-        value = value.strip()
-        if not _HEADER_NAME.fullmatch(name) or _NOT_HEADER_VALUE.search(value):
-            # Up to a colon only, in case a whole "Name: secret" was given as the name.
-            raise ManifestError(
-                f"the header {quoted(name.partition(':')[0], 40)} holds a line break or another "
-                "character that HTTP forbids; remove it"
-            )
-        if (name := name.title()) not in _RESERVED_HEADERS:
+        name, value = _checked(name, value)
+        if name not in _RESERVED_HEADERS:
             headers[name] = value
     if address.login:
         headers["Authorization"] = basic_authorization(address.login)
     if span is not None:
         headers["Range"] = f"bytes={span[0]}-{span[1] - 1}"
     return headers
+
+
+@lru_cache(maxsize=32)
+def _checked(name: str, value: str) -> tuple[str, str]:
+    value = value.strip()
+    if not _HEADER_NAME.fullmatch(name) or _NOT_HEADER_VALUE.search(value):
+        # Up to a colon only, in case a whole "Name: secret" was given as the name.
+        raise ManifestError(
+            f"the header {quoted(name.partition(':')[0], 40)} holds a line break or another "
+            "character that HTTP forbids; remove it"
+        )
+    return name.title(), value

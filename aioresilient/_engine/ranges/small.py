@@ -22,7 +22,8 @@ class SmallFileRequest(RequestRetry):
         super().__init__(limits, mirror.host, SlotOwner(), counters, mirror.reader.name)
         self._mirror = mirror
         self._split = entry.split
-        self._data = memoryview(bytearray(entry.size))
+        self._size = entry.size
+        self._data = memoryview(b"")
         self._received = 0
 
     async def read(self) -> memoryview:
@@ -39,16 +40,18 @@ class SmallFileRequest(RequestRetry):
         return not self._received and await self._acquire(can_fail_over=False)
 
     async def _attempt(self, slot: Slot) -> None:
-        mirror, counters, data = self._mirror, self._counters, self._data
+        mirror, counters = self._mirror, self._counters
         timeout = self.read_timeout(mirror.exceeded_timeout)
         async with Interruptible(slot, mirror):
             slot.note_request(max(timeout, mirror.reply_timeout))
             reply = await mirror.reader.open(None)
             try:
                 slot.note_answer(timeout)
-                if reply.offset or reply.size not in (None, len(data)):
+                if reply.offset or reply.size not in (None, self._size):
                     return
                 slot.replaceable = self._split
+                # Only now, since hundreds wait for a reply, and would crowd the CPU's cache.
+                data = self._data = memoryview(bytearray(self._size))
                 while self._received < len(data) and not slot.preempted:
                     slot.waiting_since = monotonic()
                     if not (count := await reply.readinto(data[self._received :])):

@@ -1,7 +1,7 @@
 """A claim on one file of a disk: take its lock, and open a sink in memory or in a partial file."""
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Awaitable, Collection
 from time import monotonic
 from types import TracebackType
 from typing import Self
@@ -56,7 +56,8 @@ class DiskClaim:
 
     async def __aenter__(self) -> Self:
         try:
-            await self._wait_for_lock()
+            if holder := await self._try_lock():
+                await self._wait_for(holder)
         except BaseException as error:
             await self.__aexit__(type(error), error, None)
             raise
@@ -112,10 +113,8 @@ class DiskClaim:
     async def _publish_small(self, data: bytearray, content: ContentId) -> None:
         await self._batches.publish.run((self._claim, data, content))
 
-    async def _wait_for_lock(self) -> None:
+    async def _wait_for(self, holder: LockHolder | None) -> None:
         """Wait for as long as another process is getting somewhere with the file."""
-        if (holder := await self._try_lock()) is None:
-            return
         claim, counters, path = self._claim, self._counters, printable(self._claim.entry.path)
         most = 1 << 63 if claim.entry.size is None else claim.entry.size
         last: LockHolder | None = None
@@ -137,12 +136,12 @@ class DiskClaim:
             logger.warning("Taking over %s, on which %s has stalled", path, stalled)
         counters.wait("", 0)
 
-    async def _try_lock(self) -> LockHolder | None:
+    def _try_lock(self) -> Awaitable[LockHolder | None]:
         claim = self._claim
         if claim.small or claim.entry.size is None:
-            return await self._batches.lock.run(claim)
+            return self._batches.lock.run(claim)
         # Looking at a large file may mean hashing it, which must not hold up a batch.
-        return await disk_threads.run(claim.attempt)
+        return disk_threads.run(claim.attempt)
 
     def _stall_timeout(self, holder: LockHolder) -> float:
         """Seconds to wait for a holder that gains no byte."""

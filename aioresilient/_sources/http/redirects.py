@@ -1,6 +1,7 @@
 """Where a file's URL redirects to: resolved once for all ranges, and again if that link expires."""
 
 import asyncio
+from collections.abc import Awaitable
 from dataclasses import dataclass
 
 from aioresilient._http.address import Address, parse_address, redirected
@@ -75,10 +76,8 @@ class RedirectCache:
         )
         raise unexplained(denial)
 
-    async def _get(self, address: Address, span: ByteRange | None) -> Response:
-        return await self._client.request(
-            "GET", address, self._credentials, span, cookies=self._cookies
-        )
+    def _get(self, address: Address, span: ByteRange | None) -> Awaitable[Response]:
+        return self._client.request("GET", address, self._credentials, span, cookies=self._cookies)
 
     def _is_link_denied(self, response: Response) -> bool:
         if "x-error-code" in response.headers:  # A mirror has sent us to the Hub, which says more.
