@@ -7,6 +7,7 @@ asyncio, and `one_loop("uvloop")` on uvloop. Every test gets a fresh HF_HOME (it
 
 import asyncio
 import contextlib
+import gc
 import os
 import signal
 import tempfile
@@ -65,6 +66,13 @@ def pytest_asyncio_loop_factories(config, item):
         name = marker.args[0] if marker.args else "asyncio"
         return {name: LOOPS[name]}
     return LOOPS
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _short_collections():
+    """With torch and the like imported, a full collection outlasts the tests' short timeouts."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -173,6 +173,12 @@ class Host:
             self._rates.append(slot.received / max(now - slot.answered_at, 0.001))
             self.rate = self.rate or self._rates[-1]
 
+    def discount_pause(self, seconds: float, now: float) -> None:
+        """While the I/O loop stood still, it could not have seen a byte, so that is no silence."""
+        for slot in self.slots:
+            if slot.waiting_since is not None:
+                slot.waiting_since = min(now, slot.waiting_since + seconds)
+
     def inspect(self, now: float) -> None:
         """Interrupt requests that are silent, or far slower than the rest."""
         rates = {slot: rate for slot in self.slots if (rate := slot.rate(now)) is not None}

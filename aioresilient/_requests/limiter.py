@@ -53,14 +53,16 @@ class ConnectionLimiter:
         self, host: Host, owner: SlotOwner, *, urgent: bool, can_fail_over: bool = False
     ) -> Slot | None:
         """Wait for a slot. None if the host has paused, and the caller can fail over."""
-        loop, now = asyncio.get_running_loop(), monotonic()
+        now = monotonic()
         self._busy[host] = None
         if self._ticker is None:
-            self._ticker = loop.call_later(_TICK, self._tick)
+            self._plan_tick()
         caller = current_caller.get()
         if not host.queue and self.spare > 0 and host.has_room(now):
             return self._open(Slot(host, owner, caller))
-        waiter = Waiter(loop.create_future(), owner, caller, now, can_fail_over)
+        waiter = Waiter(
+            asyncio.get_running_loop().create_future(), owner, caller, now, can_fail_over
+        )
         host.queue.add(caller, waiter, first=urgent)
         try:
             return await waiter.granted
@@ -151,12 +153,17 @@ class ConnectionLimiter:
             self.throttled_at = now
         return self._paid_until - now
 
-    def _tick(self) -> None:
+    def _plan_tick(self) -> None:
+        self._ticker = asyncio.get_running_loop().call_later(_TICK, self._tick, monotonic() + _TICK)
+
+    def _tick(self, due: float) -> None:
         now = monotonic()
         for host in list(self._busy):
             if not host.slots and not host.queue:
                 del self._busy[host]
                 continue
+            if now - due > _TICK:
+                host.discount_pause(now - due, now)
             host.inspect(now)
             host.adapt(now)
         if now - self._preempted_at > _STARVED_AFTER / 4:
@@ -165,7 +172,7 @@ class ConnectionLimiter:
         for callback in list(self.on_tick):
             callback()
         if self._busy:
-            self._ticker = asyncio.get_running_loop().call_later(_TICK, self._tick)
+            self._plan_tick()
         else:
             self._ticker = None
             self._buffers.clear()

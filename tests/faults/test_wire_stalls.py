@@ -9,6 +9,7 @@ import pytest
 
 from aioresilient import Retry
 from aioresilient._model.settings import Settings
+from aioresilient._tasks.loop import run_blocking
 from aioresilient.errors import UnavailableError
 from tests.support.data import KiB, MiB, blob, read_tree
 from tests.support.environment import dead_url
@@ -16,6 +17,7 @@ from tests.support.kinds import (
     BRISK,
     NAME,
     brisk,
+    client,
     download,
     download_all,
     every_kind,
@@ -25,6 +27,7 @@ from tests.support.kinds import (
 )
 from tests.support.listener import Listener
 from tests.support.messages import ignore_range
+from tests.support.waiting import wait_until
 
 
 def reaches_the_end(kind):
@@ -53,6 +56,21 @@ def test_a_silent_connection_is_replaced_for_the_missing_bytes(kind, server, tmp
     assert download(manifest, tmp_path, read=0.2) == kind.content
     assert stall.hits == 1
     assert server.requests[-1].sent < 2000
+
+
+@kinds(large=False, size=True, digest=True)
+def test_a_pause_of_our_own_process_is_not_taken_for_a_silent_server(kind, server, tmp_path):
+    server.bend(rate=40 * KiB)
+
+    async def pause():
+        time.sleep(1.5)
+
+    with client(read=1) as made:
+        job = made.start_prefetch(kind.serve(server), tmp_path)
+        wait_until(lambda: job.progress.bytes_done)
+        run_blocking(pause)
+        assert (job.result() / NAME).read_bytes() == kind.content
+    assert (job.progress.retries, len(server.requests)) == (0, 1)
 
 
 @kinds(digest=True)
