@@ -48,13 +48,15 @@ class HttpClient:
         max_idle: int,
         transport: Callable[[], Any] | None = None,
         transient_statuses: frozenset[int] = frozenset(),
-        spare: Callable[[], int] = lambda: 0,
+        spare: Callable[[], int] = lambda: _MOST_IN_ADVANCE,
         trust: Trust = None,
     ) -> None:
-        """`trust` replaces the authorities that the environment chooses."""
+        """`spare` says how many more connections the engine could use now.
+
+        `trust` replaces the authorities that the environment chooses.
+        """
         self._trust = trust
-        self.spare = spare
-        """How many more connections the engine could use now."""
+        self._spare = spare
         self.transient_statuses = transient_statuses
         self._native = NativeTransport(max_idle, trust)
         self._make_user_transport = transport
@@ -157,11 +159,11 @@ class HttpClient:
         """In the background, have up to `count` connections idle or on their way."""
         with contextlib.suppress(TransferError):  # A request will report it.
             origin = parse_address(url).origin
-            self._transport_for(origin).preconnect(origin, count)
+            self._transport_for(origin).preconnect(origin, min(count, self._spare()))
 
     def preconnect_for_ranges(self, url: str, size: int) -> None:
         """So that the ranges of a file of this size need not wait for their connections."""
-        self.preconnect(url, min(size // _BYTES_PER_CONNECTION, _MOST_IN_ADVANCE, self.spare()))
+        self.preconnect(url, min(size // _BYTES_PER_CONNECTION, _MOST_IN_ADVANCE))
 
     def close_idle(self) -> None:
         for transport in (self._native, *self._httpx.values()):

@@ -89,7 +89,6 @@ class HttpxTransport:
                 self._connected.add(address.origin.key)
 
         try:
-            request = request
             request.extensions["trace"] = trace
             reply = await self._transport.handle_async_request(request)
             try:

@@ -104,7 +104,7 @@ class Host:
         self.failing_since = math.inf
         """The first of its failures since it last delivered."""
         self.last_grant = 0.0
-        self.overturned_refusals = 0
+        self.served_after_refusal = 0
         """Requests that it has refused without a reason, and then served."""
         self.warned_until = 0.0
         """Until then, failing over from it deserves no further warning."""

@@ -28,16 +28,16 @@ class RefusalHistory:
     def __init__(self) -> None:
         self._fewest_others = math.inf
         self._despite_fewer = 0
-        self._overturned: int | None = None
-        """The host's count at our last refusal."""
+        self._served_then: int | None = None
+        """The host's `served_after_refusal` at our last refusal."""
 
     def in_doubt(self, slot: Slot, *, file_served: bool) -> bool:
         """Count a refusal. `file_served` says that other requests did get bytes of this file."""
         others = len(slot.host.slots) - 1
         if not others and slot.host.name not in slot.caller.served_by:
             return False
-        overturned, self._overturned = self._overturned, slot.host.overturned_refusals
-        if overturned not in (None, self._overturned):
+        before, self._served_then = self._served_then, slot.host.served_after_refusal
+        if before not in (None, self._served_then):
             self._despite_fewer = 0  # It does ration, and it has been another request's turn.
         if not others or others < self._fewest_others:
             self._despite_fewer += 1
@@ -45,4 +45,4 @@ class RefusalHistory:
         return self._despite_fewer <= (_DOUBTS_IF_SERVED if file_served else _DOUBTS)
 
     def note_success(self, host: Host) -> None:
-        host.overturned_refusals += self._overturned is not None
+        host.served_after_refusal += self._served_then is not None

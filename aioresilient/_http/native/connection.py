@@ -28,8 +28,12 @@ class Connection:
         self._head_end = 0
         self._head: Head
         self._answered = False
-        self.head_bytes = 0
-        """Bytes received while waiting for the head of the latest reply."""
+        self._head_bytes = 0
+
+    @property
+    def replied(self) -> bool:
+        """Whether any byte has come in reply to its latest request."""
+        return self._head_bytes > 0
 
     async def send(
         self,
@@ -40,7 +44,7 @@ class Connection:
         body: RequestBody | None = None,
     ) -> "NativeResponse":
         """`release` gets the connection after the body. A failure or a cancel closes it."""
-        self.head_bytes, self._answered = 0, False
+        self._head_bytes, self._answered = 0, False
         try:
             await self.stream.send(self._request(method, address, headers))
             if body is None or await self._send_body(body):
@@ -94,7 +98,7 @@ class Connection:
     def _find_head(self) -> bool:
         searched = 0
         while not (end := _HEAD_END.search(self._received, searched)):
-            if self.head_bytes > MAX_HEAD_BYTES:
+            if self._head_bytes > MAX_HEAD_BYTES:
                 raise UnavailableError(
                     f"{self.origin.key} answered with headers over the limit of "
                     f"{MAX_HEAD_BYTES >> 10} KiB; check the URL"
@@ -105,7 +109,7 @@ class Connection:
                 return False
             searched = len(self._received) - 2
             self._received += data
-            self.head_bytes += len(data)
+            self._head_bytes += len(data)
         self._head_end = end.end()
         return True
 

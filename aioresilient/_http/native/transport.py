@@ -1,10 +1,10 @@
 """Sends each request on an idle connection, or else on a new one."""
 
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Awaitable, Mapping
 
 from aioresilient._http.address import Address, Origin
 from aioresilient._http.native.backlog import BacklogWatch
+from aioresilient._http.native.connection import Connection
 from aioresilient._http.native.pool import ConnectionPool
 from aioresilient._http.native.stream import describe
 from aioresilient._http.response import Response, transient_error
@@ -30,21 +30,24 @@ class NativeTransport:
         body: RequestBody | None = None,
     ) -> Response:
         origin, pool = address.origin, self._pool
+
+        def send_on(connection: Connection) -> Awaitable[Response]:
+            self._connected.add(origin.key)
+            return connection.send(method, address, headers, pool.release, body)
+
         try:
-            if connection := pool.take_idle(origin):
-                is_new = not connection.head_bytes  # It was opened in advance.
-                self._connected.add(origin.key)
+            if idle := pool.take_idle(origin):
                 try:
-                    with self._backlog.first_request(origin.key) if is_new else nullcontext():
-                        return await connection.send(method, address, headers, pool.release, body)
+                    if idle.replied:
+                        return await send_on(idle)
+                    with self._backlog.first_request(origin.key):  # It was opened in advance.
+                        return await send_on(idle)
                 except OSError:
                     # If the server closed it while it was idle, that is no failure of this request.
-                    if connection.head_bytes:
+                    if idle.replied:
                         raise
             with self._backlog.first_request(origin.key):
-                connection = await (pool.connect(origin) if connection else pool.open(origin))
-                self._connected.add(origin.key)
-                return await connection.send(method, address, headers, pool.release, body)
+                return await send_on(await (pool.connect(origin) if idle else pool.open(origin)))
         except TransientError:
             raise
         except OSError as error:

@@ -79,8 +79,7 @@ class HttpSource(Source):
         )
 
     def preconnect(self, url: str, count: int) -> None:
-        http = self._clients.http
-        http.preconnect(url, min(count, http.spare()))
+        self._clients.http.preconnect(url, count)
 
     async def get_api_page(self, url: str, retrier: Retrier, *, limit: int) -> "Page":
         """One reply of a Hub's API, whole. A mirror that is a Hub is asked through this, too."""
