@@ -13,14 +13,11 @@ from typing import Any, Literal, TypeAlias
 
 from aioresilient._retry import checks, clock, guard
 from aioresilient._retry.events import State
-from aioresilient._retry.failure_rules import ConsecutiveFailures, FailureRate
+from aioresilient._retry.failure_rules import SERVING_FOR, ConsecutiveFailures, FailureRate
 from aioresilient.errors import CircuitOpenError
 
 OnChange: TypeAlias = Callable[[State], None]
 Outcome: TypeAlias = Literal["success", "failure", "throttled", "unknown"]
-
-_SERVING_FOR = 10.0
-"""Seconds after a success during which throttling is put down to a quota, not to an outage."""
 
 
 class CircuitBreaker:
@@ -157,7 +154,7 @@ class CircuitBreaker:
 
     def _is_serving(self, ticket: int, now: float) -> bool:
         """Whether other calls may have used the quota: a recent one, or one that started before."""
-        return now - self._served_at < _SERVING_FOR or next(iter(self._running), ticket) < ticket
+        return now - self._served_at < SERVING_FOR or next(iter(self._running), ticket) < ticket
 
     def _change(self, open_until: float | None, on_reset: OnChange | None) -> None:
         """A reset belongs to no call, so the policy that opened the circuit hears of it."""

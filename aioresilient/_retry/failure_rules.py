@@ -5,21 +5,25 @@ the same burst, and timeouts after them. So both rules weigh the attempts that a
 given as a dict from ticket to start time. Tickets count up in the order of the starts.
 """
 
-import heapq
+import math
+from bisect import bisect, insort
 from collections import deque
 from collections.abc import Iterable
-from itertools import islice, takewhile
+from itertools import islice, pairwise, takewhile
 
+SERVING_FOR = 10.0
+"""Seconds after a success during which a service counts as up."""
 _BUCKETS = 100
 
 
 class ConsecutiveFailures:
-    """Enough attempts have failed, and none that started after them has succeeded."""
+    """Enough attempts in a row have failed, and none that started after them has succeeded."""
 
     def __init__(self, threshold: int, failed: Iterable[int] = ()) -> None:
         self.threshold = threshold
-        self._failed = sorted(failed)  # A heap of tickets.
+        self._failed = sorted(failed)
         self._last_success = 0
+        self._served_at = -math.inf
 
     def record(self, ticket: int, failed: bool, running: dict[int, float], now: float) -> bool:
         """Count an outcome, and say whether the circuit should open."""
@@ -27,16 +31,22 @@ class ConsecutiveFailures:
             return False
         row = self._failed
         if not failed:
-            self._last_success = ticket
-            while row and row[0] < ticket:
-                heapq.heappop(row)
+            self._last_success, self._served_at = ticket, now
+            del row[: bisect(row, ticket)]
             return False
-        heapq.heappush(row, ticket)
+        insort(row, ticket)
         if len(row) < self.threshold:
             return False
         # Any attempt that started since may still succeed, but a few that hang must not hold it up.
-        undecided = takewhile(lambda other: other > row[0], reversed(running))
-        return len(list(islice(undecided, len(row)))) < len(row)
+        since = takewhile(lambda other: other > row[0], reversed(running))
+        undecided = list(islice(since, len(row)))
+        if len(undecided) == len(row):
+            return False
+        if now - self._served_at >= SERVING_FOR:
+            return True
+        # While the service is up they are likely to succeed, so each one breaks the row.
+        breaks = [len(row), *(bisect(row, other) for other in undecided), 0]
+        return any(end - start >= self.threshold for end, start in pairwise(breaks))
 
     def clear(self) -> None:
         self._failed.clear()

@@ -59,6 +59,18 @@ async def test_quick_failures_at_the_head_of_a_burst_do_not_open_it():
     assert policy.breaker.state == "closed"
 
 
+@pytest.mark.parametrize(
+    ("pattern", "state"), [("xx.x.x.x", "closed"), ("xxxx.xxxx", "closed"), ("x.xxxxx.", "open")]
+)
+@on_virtual_time
+async def test_a_slow_success_breaks_a_row_of_quick_failures(pattern, state):
+    policy = retry(attempts=1, breaker=CircuitBreaker())
+    policy.call_sync(int)
+    calls = {"x": Script(ConnectionError).taking(0.01), ".": Script(1).taking(1)}
+    await asyncio.gather(*(policy.call(calls[mark]) for mark in pattern), return_exceptions=True)
+    assert policy.breaker.state == state
+
+
 @pytest.mark.parametrize("count", [5, 80])
 @on_virtual_time
 async def test_a_burst_that_all_fails_opens_it(count):
