@@ -81,4 +81,5 @@ def is_async(function: object) -> bool:
 
 def name_of(function: object) -> str:
     function = getattr(function, "func", function)  # functools.partial
-    return getattr(function, "__qualname__", None) or type(function).__qualname__
+    name = getattr(function, "__qualname__", None)  # An RPC proxy answers with another proxy.
+    return name if isinstance(name, str) else type(function).__qualname__

@@ -101,10 +101,11 @@ def _retry_wrapper(policy: PolicyFields, function: Function, kind: Returns) -> F
     """Retry a plain `def` that wraps an `async def` or a generator.
 
     Most such wrappers pass on what they get, but some run it to its end, as with `asyncio.run`.
-    Only a call can tell. So the first starts as a blocking one, and changes over if need be.
+    Some do one inside a loop and the other outside. Only a call can tell. So the first in each
+    place starts as a blocking one, and changes over if need be.
     """
     as_wrapped = _WRAPPERS[kind](policy, function)
-    passes_on = _cannot_block(policy)
+    passes_on = dict.fromkeys((True, False), _cannot_block(policy))  # By whether a loop runs.
 
     def attempt(*args: Any, **kwargs: Any) -> Any:
         result = function(*args, **kwargs)
@@ -113,15 +114,15 @@ def _retry_wrapper(policy: PolicyFields, function: Function, kind: Returns) -> F
         return result
 
     def retrying(*args: Any, **kwargs: Any) -> Any:
-        nonlocal passes_on
+        in_loop = asyncio._get_running_loop() is not None
         # Queueing as a blocking call would stop the loop whose tasks have to free a slot.
-        must_not_queue = policy.limit is not None and asyncio._get_running_loop() is not None
-        if passes_on or (must_not_queue and kind is not Returns.GENERATOR):
+        must_not_queue = in_loop and policy.limit is not None and kind is not Returns.GENERATOR
+        if passes_on[in_loop] or must_not_queue:
             return as_wrapped(*args, **kwargs)
         try:
             return drive_blocking(Run(policy, function, None), attempt, args, kwargs)
         except _PassedOn as passed:
-            passes_on, first = True, [passed.pending]
+            passes_on[in_loop], first = True, [passed.pending]
 
         @functools.wraps(function)
         def resumed() -> Any:

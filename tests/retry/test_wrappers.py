@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import functools
+import xmlrpc.client
 
 import pytest
 
@@ -73,6 +74,27 @@ def test_a_wrapper_that_runs_the_coroutine_itself_is_retried_as_blocking():
     script = Script(ConnectionError, "done")
     runner = functools.wraps(script.asynchronously)(lambda: asyncio.run(script.asynchronously()))
     assert retry(backoff=AT_ONCE, limit=RateLimit(concurrency=1))(runner)() == "done"
+
+
+def test_a_wrapper_that_blocks_only_outside_a_loop_still_does_after_an_async_call():
+    script = Script(*[ConnectionError, "done"] * 3)
+
+    @retry(backoff=AT_ONCE)
+    @functools.wraps(script.asynchronously)
+    def either():
+        pending = script.asynchronously()
+        return pending if asyncio._get_running_loop() else asyncio.run(pending)
+
+    async def in_a_loop():
+        return await either()
+
+    assert [either(), asyncio.run(in_a_loop()), either()] == ["done"] * 3
+
+
+def test_a_proxy_that_has_every_attribute_is_named_by_its_class():
+    method = xmlrpc.client._Method(lambda *request: Script(ConnectionError)(), "add")
+    with pytest.raises(ConnectionError, match="gave up on _Method after"):
+        retry(attempts=1).call_sync(method)
 
 
 def test_a_wrapper_that_consumes_a_generator_is_retried_as_blocking():
