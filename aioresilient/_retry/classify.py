@@ -14,6 +14,7 @@ from aioresilient._retry.errnos import FATAL_ERRNOS, NETWORK_ERRNOS, TRANSIENT_E
 from aioresilient._retry.replies import TRANSIENT_STATUSES, headers_of, status_of
 from aioresilient._retry.rules import RULES, THROTTLING_RULES
 from aioresilient._retry.wait_headers import asked_wait
+from aioresilient.errors import CircuitOpenError
 
 __all__ = ["TRANSIENT_STATUSES", "RetryAfter", "asked_wait", "is_transient", "server_wait"]
 
@@ -60,6 +61,11 @@ def is_throttling(error: BaseException) -> bool:
     return bool(_first(_throttles, error))
 
 
+def is_breaker_refusal(error: BaseException) -> bool:
+    """Whether an open breaker is behind `error`, so that the wait that it names is no server's."""
+    return bool(_first(_is_refusal, error))
+
+
 def _first(read: Callable[[BaseException], T | None], error: BaseException) -> T | None:
     """The first answer that `read` gives, of `error` and those that it wraps."""
     for link in causes(error):
@@ -85,6 +91,12 @@ def _verdict(error: BaseException) -> bool | None:
 def _throttles(error: BaseException) -> bool | None:
     rules = (THROTTLING_RULES[name] for name in class_names(error) if name in THROTTLING_RULES)
     return status_of(error) == 429 or any(rule(error) for rule in rules) or None
+
+
+def _is_refusal(error: BaseException) -> bool | None:
+    if isinstance(error, BaseExceptionGroup):
+        return any(map(is_breaker_refusal, error.exceptions))
+    return isinstance(error, CircuitOpenError) or None
 
 
 def _needs_an_operator(error: BaseException) -> bool | None:

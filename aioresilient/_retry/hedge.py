@@ -64,7 +64,8 @@ def _needs_retry(run: Run, task: asyncio.Task[Any]) -> bool:
         return False
     error = task.exception()
     failure = run.failure_in(error, task.result() if error is None else None)
-    run.share_wait(failure)
+    if failure is not None:
+        run.racer_failed(failure)
     return failure is not None
 
 

@@ -14,11 +14,10 @@ from typing import Any, TypeAlias
 from weakref import WeakSet
 
 from aioresilient._retry import checks, clock, guard
-from aioresilient._retry.classify import server_wait
+from aioresilient._retry.classify import is_breaker_refusal, server_wait
 from aioresilient._retry.decision import LONGEST_ASKED_WAIT
 from aioresilient._retry.schedule import Schedule
 from aioresilient._retry.waiters import TaskWaiter, ThreadWaiter
-from aioresilient.errors import CircuitOpenError
 
 Waiter: TypeAlias = TaskWaiter | ThreadWaiter
 
@@ -80,7 +79,7 @@ class RateLimit:
         traceback: TracebackType | None,
     ) -> None:
         try:
-            if isinstance(error, Exception) and not isinstance(error, CircuitOpenError):
+            if isinstance(error, Exception) and not is_breaker_refusal(error):
                 self._pause(server_wait(error))
         finally:
             self._release()

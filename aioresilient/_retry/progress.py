@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Protocol, TypeVar
 
 from aioresilient._retry import between
-from aioresilient._retry.classify import server_wait
 from aioresilient._retry.clock import now
 from aioresilient._retry.decision import LONGEST_ASKED_WAIT, Limit, Standing
 from aioresilient._retry.policy import Retry
@@ -160,7 +159,7 @@ class _ProgressingRun(Run):
             self._progress_at, self._asked = active, 0.0
         self._own, self._shared = own, shared
         allowed = min(self.policy.timeout or math.inf, math.inf if cap is None else cap)
-        asked = server_wait(failure) if self._ordered_wait is None else self._ordered_wait
+        asked = self._named_wait(failure)
         self._was_asked = bool(asked)
         return Standing(
             failures=self.made - self._made_at_progress,

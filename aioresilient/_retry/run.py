@@ -12,7 +12,7 @@ from aioresilient._retry.backoff import draw
 from aioresilient._retry.breaker import OnChange, Outcome
 from aioresilient._retry.call import CallState
 from aioresilient._retry.chain import chain
-from aioresilient._retry.classify import RetryAfter, is_throttling, server_wait
+from aioresilient._retry.classify import RetryAfter, is_breaker_refusal, is_throttling, server_wait
 from aioresilient._retry.clock import now
 from aioresilient._retry.deadline import Deadline
 from aioresilient._retry.decision import LONGEST_ASKED_WAIT, Limit, Standing, decide
@@ -49,6 +49,8 @@ class Run(CallState):
     _on_change: OnChange
     _ordered_wait: float | None = None
     """The seconds of a `RetryAfter`, raised or returned by a predicate, for the last failure."""
+    _asked_until = -math.inf
+    """The end of the wait that was named to a racer whose rival ran on."""
 
     @property
     def _is_under_test_cap(self) -> bool:
@@ -107,9 +109,8 @@ class Run(CallState):
                 outcome = "unknown" if self._was_starved() else "failure"
             else:
                 failure = self.failure_in(error, self.result)
-                names_wait = self.share_wait(error if failure is None else failure)
-                # Neither a named wait nor an inner breaker's refusal is the service failing.
-                if not (names_wait or isinstance(error, CircuitOpenError)):
+                # A named wait, such as that of an inner breaker, is not the service failing.
+                if not self._share_wait(error if failure is None else failure):
                     outcome = _outcome_of(failure)
         finally:
             if self.policy.breaker is not None:
@@ -171,13 +172,22 @@ class Run(CallState):
             return None
         return RejectedResult(result) if error is None else error
 
-    def share_wait(self, outcome: BaseException | None) -> bool:
+    def racer_failed(self, failure: Exception) -> None:
+        """Keep the error and the wait of a racer that was just judged, for when its rival ends."""
+        self._remember(failure)
+        self._share_wait(failure)
+        self._asked_until = now() + (self._named_wait(failure) or 0)
+
+    def _named_wait(self, outcome: BaseException) -> float | None:
+        return server_wait(outcome) if self._ordered_wait is None else self._ordered_wait
+
+    def _share_wait(self, outcome: BaseException | None) -> bool:
         """Pause the limit for the wait that the outcome just judged names. False if it has none."""
         limit = self.policy.limit
         if outcome is None or (limit is None and self.policy.breaker is None):
             return False
-        seconds = server_wait(outcome) if self._ordered_wait is None else self._ordered_wait
-        if limit is not None and not isinstance(outcome, CircuitOpenError):
+        seconds = self._named_wait(outcome)
+        if limit is not None and not is_breaker_refusal(outcome):
             limit._pause(seconds, self._longest_asked)
         return seconds is not None
 
@@ -208,9 +218,10 @@ class Run(CallState):
             time_left=min(own, self._outer_limit) - moment,
             time_limit=Limit.TIME if own <= self._outer_limit else Limit.OUTER_TIME,
         )
+        wait = max(self._named_wait(failure) or 0.0, self._asked_until - moment)
         if self._ordered_wait is not None:
-            return standing._replace(ordered=self._ordered_wait)
-        return standing._replace(asked=server_wait(failure), longest_asked=self._longest_asked)
+            return standing._replace(ordered=wait)
+        return standing._replace(asked=wait, longest_asked=self._longest_asked)
 
     def _shared_limit(self, delay: float) -> Limit | None:
         """Ask the breaker and the budget. The budget comes last, since asking it spends it."""

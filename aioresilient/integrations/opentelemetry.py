@@ -45,7 +45,7 @@ class _Recorder:
             for kind, (name, text) in _DELAYS.items()
         }
         self._transfers = meter.create_counter(
-            "aioresilient.transfers", description="Downloads that have ended"
+            "aioresilient.transfers", description="Downloads and uploads that have ended"
         )
         # Observed when metrics are collected: to record each read would slow a fast link.
         self._received_before = all_transfers.received

@@ -51,6 +51,25 @@ async def test_the_first_good_outcome_wins_and_the_loser_is_awaited(plans, start
     assert (racers.starts, elapsed(), racers.running) == (starts, end, 0)
 
 
+class ThrottledError(ConnectionError):
+    retry_after = 20
+
+
+@pytest.mark.parametrize("last", [(3, ConnectionError), (100, "late")])
+@on_virtual_time
+async def test_the_wait_that_a_failed_racer_was_asked_for_is_not_shortened(last):
+    racers = Racers(last, (0.5, ThrottledError), (1, "won"))
+    assert await retry(hedge_after=2, attempt_timeout=5).call(racers) == "won"
+    assert 22.5 <= racers.starts[2] <= 23.5
+
+
+@on_virtual_time
+async def test_a_timeout_keeps_the_error_of_a_failed_racer_as_its_cause():
+    with pytest.raises(TimeoutError) as caught:
+        await retry(hedge_after=2, timeout=5).call(Racers((100, "late"), (1, ConnectionError)))
+    assert type(caught.value.__cause__) is ConnectionError
+
+
 @on_virtual_time
 async def test_a_fatal_error_ends_the_race():
     racers = Racers((100, "lost"), (1, KeyError))

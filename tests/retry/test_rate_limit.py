@@ -252,6 +252,22 @@ async def test_one_retry_after_pauses_all_who_share_the_limit(outcome, options, 
     assert (await asyncio.gather(throttled, *others, return_exceptions=True))[1:] == [21, 21]
 
 
+@pytest.mark.parametrize(
+    "wrap",
+    [lambda error: error, LookupError, lambda error: ExceptionGroup("", [LookupError(error)])],
+)
+@on_virtual_time
+async def test_the_open_breaker_of_another_service_pauses_nobody(wrap):
+    limit, refusal = RateLimit(100), CircuitOpenError()
+    refusal.retry_after = 30
+    error = wrap(refusal)
+    with pytest.raises(type(error)):
+        await retry(limit=limit).call(Script(error).asynchronously)
+    with pytest.raises(type(error)), limit:
+        raise error
+    assert await enter(limit) == 0
+
+
 @pytest.mark.parametrize(("asked", "pause"), [(20, 20), (86400, 0)])
 @on_virtual_time
 async def test_a_block_without_a_policy_pauses_too_but_not_for_a_day(asked, pause):
