@@ -13,7 +13,7 @@ from typing import Any, Literal, TypeAlias
 
 from aioresilient._retry import checks, clock, guard
 from aioresilient._retry.events import State
-from aioresilient._retry.failure_rules import SERVING_FOR, ConsecutiveFailures, FailureRate
+from aioresilient._retry.failure_rules import SERVING_FOR, ConsecutiveFailures, Ended, FailureRate
 from aioresilient.errors import CircuitOpenError
 
 OnChange: TypeAlias = Callable[[State], None]
@@ -134,7 +134,7 @@ class CircuitBreaker:
     def _settle(self, ticket: int, outcome: Outcome, on_change: OnChange) -> None:
         """Take a ticket back."""
         with guard.lock:
-            if self._running.pop(ticket, None) is None:
+            if (started := self._running.pop(ticket, None)) is None:
                 return
             self._prober = None
             now = clock.monotonic()
@@ -143,7 +143,8 @@ class CircuitBreaker:
             if not (failed := outcome != "success"):
                 self._served_at = now
             if self._open_until is None:
-                if not any(rule.record(ticket, failed, self._running, now) for rule in self._rules):
+                ended = Ended(ticket, failed, started, now)
+                if not any(rule.record(ended, self._running) for rule in self._rules):
                     return
                 failed = True
             if failed:

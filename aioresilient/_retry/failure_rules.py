@@ -7,13 +7,25 @@ given as a dict from ticket to start time. Tickets count up in the order of the 
 
 import math
 from bisect import bisect, insort
-from collections import deque
+from collections import Counter
 from collections.abc import Iterable
 from itertools import islice, pairwise, takewhile
+from typing import NamedTuple
 
 SERVING_FOR = 10.0
 """Seconds after a success during which a service counts as up."""
 _BUCKETS = 100
+"""In one window."""
+_BUCKETS_KEPT = 5 * _BUCKETS
+
+
+class Ended(NamedTuple):
+    """An attempt that has succeeded or failed."""
+
+    ticket: int
+    failed: bool
+    started: float
+    at: float
 
 
 class ConsecutiveFailures:
@@ -25,8 +37,9 @@ class ConsecutiveFailures:
         self._last_success = 0
         self._served_at = -math.inf
 
-    def record(self, ticket: int, failed: bool, running: dict[int, float], now: float) -> bool:
+    def record(self, ended: Ended, running: dict[int, float]) -> bool:
         """Count an outcome, and say whether the circuit should open."""
+        ticket, failed, _, now = ended
         if ticket < self._last_success:
             return False
         row = self._failed
@@ -52,40 +65,50 @@ class ConsecutiveFailures:
         self._failed.clear()
 
 
-class _Bucket:
-    def __init__(self, start: float) -> None:
-        self.start = start
-        self.calls = self.failures = 0
-
-
 class FailureRate:
-    """Too large a share of the attempts in the window has failed, even if the rest succeed."""
+    """Too large a share of the attempts in the window has failed, even if the rest succeed.
+
+    An outcome is filed under the start of its attempt, and the window reaches back from there. So
+    a timeout is weighed against the calls that began with it, however long ago those ended.
+    """
 
     def __init__(self, rate: float, min_calls: int, window: float) -> None:
         self.rate = rate
         self.min_calls = min_calls
         self.window = window
-        self._buckets: deque[_Bucket] = deque()
-        self._calls = self._failures = 0
+        self._calls: Counter[int] = Counter()
+        self._failures: Counter[int] = Counter()
+        self._lacks_only_calls = False
 
-    def record(self, ticket: int, failed: bool, running: dict[int, float], now: float) -> bool:
+    def record(self, ended: Ended, running: dict[int, float]) -> bool:
         """Count an outcome, and say whether the circuit should open."""
-        buckets, since = self._buckets, now - self.window
-        if not buckets or now - buckets[-1].start >= self.window / _BUCKETS:
-            buckets.append(_Bucket(now))
-        while buckets[0].start < since:
-            expired = buckets.popleft()
-            self._calls -= expired.calls
-            self._failures -= expired.failures
-        buckets[-1].calls += 1
-        buckets[-1].failures += failed
-        self._calls += 1
-        self._failures += failed
-        if self._calls < self.min_calls or self._failures / self._calls < self.rate:
+        bucket = self._bucket(ended.started)
+        if len(self._calls) > _BUCKETS_KEPT:
+            oldest = min(self._calls)
+            del self._calls[oldest], self._failures[oldest]
+        self._calls[bucket] += 1
+        if ended.failed:
+            self._failures[bucket] += 1
+        elif not self._lacks_only_calls:
             return False
-        undecided = sum(started >= since for started in running.values())
-        return self._failures / (self._calls + undecided) >= self.rate
+        first = bucket - _BUCKETS
+        calls, failures = _sum_from(first, self._calls), _sum_from(first, self._failures)
+        too_many = failures / calls >= self.rate
+        self._lacks_only_calls = too_many and calls < self.min_calls
+        if not too_many or calls < self.min_calls:
+            return False
+        # Those that started well after the last failure may yet time out as it did.
+        last = max(self._failures) + 1
+        undecided = sum(first <= self._bucket(started) <= last for started in running.values())
+        return failures / (calls + undecided) >= self.rate
+
+    def _bucket(self, moment: float) -> int:
+        return int(moment / self.window * _BUCKETS)
 
     def clear(self) -> None:
-        self._buckets.clear()
-        self._calls = self._failures = 0
+        self._calls.clear()
+        self._failures.clear()
+
+
+def _sum_from(first: int, counts: Counter[int]) -> int:
+    return sum(count for bucket, count in counts.items() if bucket >= first)

@@ -51,6 +51,37 @@ async def test_bursts_with_a_tenth_of_failures_are_all_served(seed, to_fail, to_
     assert sum([sum(await asyncio.gather(*[call() for _ in range(80)])) for _ in range(5)]) == 400
 
 
+@pytest.mark.parametrize("timeout", [5, 30, 300])
+@on_virtual_time
+async def test_timeouts_are_weighed_against_the_calls_that_started_with_them(timeout):
+    policy = retry(breaker=CircuitBreaker(), attempt_timeout=timeout)
+    plans = [[1000, 1000, 0.1]] * 4 + [[1000, 0.1]] * 36 + [[0.1]] * 360
+    calls = [policy.call(lambda left: asyncio.sleep(next(left)), iter(plan)) for plan in plans]
+    await asyncio.gather(*calls)
+    assert policy.breaker.state == "closed"
+
+
+@pytest.mark.parametrize(
+    ("options", "pattern", "timeout", "opens"),
+    [
+        ({}, "xxx.", 15, True),
+        ({"failure_rate": 0.9}, "x", 5, True),
+        ({}, "x" * 50 + "." * 550, 30, False),
+    ],
+    ids=["three in four", "all", "an outage that has passed"],
+)
+@on_virtual_time
+async def test_steady_timeouts_open_it_while_they_last(options, pattern, timeout, opens):
+    policy = retry(attempts=1, breaker=CircuitBreaker(**options), attempt_timeout=timeout)
+    calls, states = [], set()
+    for mark in itertools.islice(itertools.cycle(pattern), 600):
+        calls.append(asyncio.create_task(policy.call(asyncio.sleep, 1000 if mark == "x" else 0)))
+        await asyncio.sleep(0.1)
+        states.add(policy.breaker.state)
+    await asyncio.gather(*calls, return_exceptions=True)
+    assert ("open" in states) == opens
+
+
 @on_virtual_time
 async def test_quick_failures_at_the_head_of_a_burst_do_not_open_it():
     policy = retry(attempts=1, breaker=CircuitBreaker())
