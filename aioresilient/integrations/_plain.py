@@ -44,7 +44,8 @@ def _plain(value: Any, depth: int) -> Any:
 
 def _unwrap(value: Any) -> Any:
     """What a known kind of object stands for, or else the object itself."""
-    if inspect.isclass(value) or inspect.isroutine(value):
+    # Whatever binds as a method counts as a routine, as a `partial` does from Python 3.14 on.
+    if (inspect.isclass(value) or inspect.isroutine(value)) and hasattr(value, "__qualname__"):
         return _dotted(value)
     if isinstance(value, enum.Enum):
         return value.value

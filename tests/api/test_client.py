@@ -235,7 +235,8 @@ def test_it_is_quiet_by_default_and_installs_nothing(hub):
     hub.add("org/model", MODEL)
     hub.cdn.refuse(500, times=1)
     done = run_python("""
-        import asyncio, logging, signal
+        import asyncio, logging, signal, warnings
+        warnings.filterwarnings("ignore", "'asyncio.get_event_loop_policy'", module="__main__")
         def state():
             handlers = logging.root.handlers + logging.getLogger("aioresilient").handlers
             signals = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
