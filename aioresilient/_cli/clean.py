@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from aioresilient._cli.durations import age
-from aioresilient._cli.ls import ago, contents_of, revision_fields
+from aioresilient._cli.ls import ago, contents_of, local_folder, revision_fields
 from aioresilient._cli.options import byte_size, cache_dir_option
 from aioresilient._cli.output import Output, output_options
 from aioresilient._model.paths import quoted, url_refusal
@@ -30,13 +30,21 @@ Examples:
 """
 
 
+def _size_with_unit(context: click.Context, option: click.Parameter, text: str | None) -> object:
+    """`500` is more likely meant as gigabytes than as bytes, which would empty the cache."""
+    limit = byte_size(context, option, text)
+    if text and not text.strip()[-1].isalpha() and float(text):
+        raise click.BadParameter(f"{text!r} has no unit; give one, as in 500G, or B for bytes")
+    return limit
+
+
 @click.command(epilog=_EXAMPLES, short_help="Remove partial files, or keep the cache in a size.")
 @click.argument("folders", nargs=-1, metavar="[FOLDER]...", type=click.Path())
 @click.option(
     "--max-size",
     metavar="SIZE",
-    callback=byte_size,
-    help="Remove the least recently used revisions, down to this.",
+    callback=_size_with_unit,
+    help="Remove the least recently used revisions, down to this, such as 500G.",
 )
 @click.option(
     "--older-than",
@@ -71,8 +79,6 @@ def clean(
     download is using is always kept. For an s3:// prefix, abort the multipart uploads that 'put'
     abandoned there, and no others.
     """
-    from aioresilient._sources import hub_env
-
     named = [*folders, cache_dir] if cache_dir else folders
     buckets = [folder for folder in folders if scheme_of(folder) in BUCKET_SCHEMES]
     if buckets and (dry_run or keep or (max_size, older_than) != (None, None)):
@@ -87,16 +93,15 @@ def clean(
             advice = "write --keep before each lock file" if keep else "name its folder"
             raise click.UsageError(f"{quoted(folder)} is a file; {advice}")
     cleaning = _Cleaning(output, max_size, older_than, _kept(keep, output), dry_run)
-    for folder in named or [hub_env.cache_dir()]:
+    if not named:
+        cleaning.run(local_folder(None, output), named=False)
+    for folder in named:
         if folder in buckets:
             from aioresilient._cli.put import clean_bucket
 
             clean_bucket(folder, output)
-            continue
-        path = os.path.abspath(os.path.expanduser(folder))
-        if named and not os.path.exists(path):
-            output.warn(f"{path} does not exist; check the name")
-        cleaning.run(path, named=folder in folders)
+        else:
+            cleaning.run(local_folder(folder, output), named=folder in folders)
 
 
 def _kept(paths: tuple[str, ...], output: Output) -> "Kept":

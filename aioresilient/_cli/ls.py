@@ -10,6 +10,7 @@ import click
 
 from aioresilient._cli.options import cache_dir_option
 from aioresilient._cli.output import Output, output_options
+from aioresilient._model.paths import url_refusal
 from aioresilient._progress.summary import count, size
 from aioresilient.errors import DiskError
 
@@ -33,11 +34,7 @@ def ls(output: Output, /, *, cache_dir: str | None) -> None:
 
     The least recently used revision comes first, as 'clean --max-size' would remove them.
     """
-    from aioresilient._sources import hub_env
-
-    path = os.path.abspath(os.path.expanduser(cache_dir or hub_env.cache_dir()))
-    if cache_dir and not os.path.exists(path):
-        output.warn(f"{path} does not exist; check the name")
+    path = local_folder(cache_dir, output)
     contents = contents_of(path, output)
     revisions = [revision_fields(contents, revision) for revision in contents.revisions]
     partials: list[dict[str, Any]] = [
@@ -60,6 +57,19 @@ def ls(output: Output, /, *, cache_dir: str | None) -> None:
         revisions=len(revisions),
         partial_files=len(partials),
     )
+
+
+def local_folder(named: str | None, output: Output) -> str:
+    """The absolute path of the folder that was named, or else of the cache."""
+    from aioresilient._sources import hub_env
+
+    folder = hub_env.cache_dir() if named is None else named
+    if refusal := url_refusal(folder):
+        raise click.UsageError(refusal)
+    path = os.path.abspath(os.path.expanduser(folder))
+    if named and not os.path.exists(path):
+        output.warn(f"{path} does not exist; check the name")
+    return path
 
 
 def contents_of(path: str, output: Output) -> "CacheContents":

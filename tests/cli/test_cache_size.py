@@ -110,6 +110,7 @@ def test_ls_of_no_cache_makes_none(command, hub_cache):
         ("", [True, True, True], None),
         ("--max-size 400k", [True, True, True], 4),
         ("--max-size 399k", [False, True, True], 3),
+        ("--max-size 399000B", [False, True, True], 3),
         ("--max-size 250KB", [False, False, True], 2),
         ("--max-size 0", [False, False, False], 0),
         ("--older-than 30d", [False, True, True], 3),
@@ -166,6 +167,8 @@ def test_a_kept_revision_stays_whole_above_the_limit(cached, command, capfd, tmp
     "options",
     [
         "--max-size big",
+        "--max-size 500",
+        "--max-size 0.5",
         "--older-than 30",
         "--older-than 6M",
         "--max-size 0 --keep missing.lock",

@@ -52,6 +52,7 @@ def test_a_variable_is_refused_too(variable, monkeypatch):
     monkeypatch.setenv(variable, "s3://b/cache")
     with pytest.raises(ManifestError, match="is a URL"):
         sync.prefetch("org/model")
+    assert (run_command(["ls"]), run_command(["clean", "--max-size", "1G"])) == (2, 2)
 
 
 @pytest.mark.parametrize("url", ["s3://b/k", Path("gs://b/k")])
