@@ -1,5 +1,6 @@
 """`aioresilient lock`."""
 
+import contextlib
 import os
 import sys
 from dataclasses import replace
@@ -15,6 +16,7 @@ from aioresilient.errors import DiskError
 
 if TYPE_CHECKING:
     from aioresilient._cli.invocation import Invocation
+    from aioresilient._model.manifest import Manifest
 
 _EXAMPLES = """\b
 Examples:
@@ -52,10 +54,11 @@ def lock(output: Output, /, *, check: str | None, **parsed: Any) -> None:
         raise DiskError("standard output is closed; redirect it to the file for the manifest")
     invocation = _prepare(Options(**parsed), output)
     [resolved] = invocation.run(invocation.engine.resolve)
-    output.write(resolved.locked().to_json().encode())
+    manifest = _without_standard_output(resolved.locked())
+    output.write(manifest.to_json().encode())
     if resolved.single and resolved.manifest.files[0].urls[0].endswith("/"):
         output.warn("a web folder cannot be listed, so this pins its page; add --checksums")
-    if unpinned := sum(entry.digest is None for entry in resolved.manifest.files):
+    if unpinned := sum(entry.digest is None for entry in manifest.files):
         output.warn(
             f"no digest is known for {count(unpinned, 'file')}; to pin the bytes, add --hash"
         )
@@ -68,6 +71,20 @@ def _prepare(options: Options, output: Output) -> "Invocation":
     if len(invocation.request.sources) > 1:
         raise click.UsageError("a manifest holds one source; run 'lock' once for each")
     return invocation
+
+
+def _without_standard_output(manifest: "Manifest") -> "Manifest":
+    """For `lock . > own.lock`, the shell has made that file before the folder is listed."""
+    from aioresilient._model.manifest import Manifest
+
+    files = (e for e in manifest.files if e.size or not _is_same_file(e.urls[0], 1))
+    return Manifest(files, name=manifest.name, source=manifest.source, ref=manifest.ref)
+
+
+def _is_same_file(path: str, other: str | int) -> bool:
+    with contextlib.suppress(OSError):
+        return os.path.samefile(path, other)
+    return False
 
 
 def _is_lock_file(word: str) -> bool:
@@ -86,6 +103,14 @@ def _check(path: str, options: Options, output: Output) -> None:
         options = replace(options, words=(source_of(lock, options.revision),))
     invocation = _prepare(options, output)
     changes = invocation.run(partial(invocation.engine.check, lock=lock))
+    changes = replace(
+        changes,
+        files={
+            name: change
+            for name, change in changes.files.items()
+            if not _is_same_file(f"{changes.name}/{name}", path)  # A folder may hold its lock.
+        },
+    )
     for name, change in sorted(changes.files.items()):
         output.result(f"{change:<7}  {name}", "file")
     changes.raise_if_any()

@@ -174,7 +174,13 @@ RULES: Mapping[str, tuple[Rule, ...]] = {
     "exclude": _CHECKED_LATER,
     "weights": _CHECKED_LATER,
     "checksums": _CHECKED_LATER,
-    "sha256": _CHECKED_LATER,
+    "sha256": (
+        Rule(
+            lambda usage: len(usage.sources) > 1,
+            "is the digest of one file, and there are several sources; use {checksums}",
+            refuse=True,
+        ),
+    ),
     "manifests": _ALWAYS_APPLIES,
     "input_file": _ALWAYS_APPLIES,
     "hash": (

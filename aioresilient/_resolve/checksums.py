@@ -24,11 +24,18 @@ _logger = logging.getLogger("aioresilient")
 
 
 async def list_by_checksums(
-    base: str, url: str, data: bytes, source: Source, retrier: Retrier
+    base: str, url: str, data: bytes, source: Source, retrier: Retrier, *, several: bool
 ) -> Listing:
-    """What `base`, which `source` serves, holds according to the checksum file `url`."""
+    """What `base`, which `source` serves, holds according to the checksum file `url`.
+
+    `several` says that the call has other sources too.
+    """
     name, what = file_name(base), redact(url)
     checksums = await disk_threads.run(ChecksumFile, data, what)
+    if several and not await disk_threads.run(checksums.names):
+        raise ManifestError(
+            f"{what} names no file, so it is for one source; give the output of sha256sum"
+        )
     if checksums.signed:
         _logger.warning("%s is signed, but its PGP signature was not checked", what)
     one_file = await disk_threads.run(_is_file_by_name, base, url, checksums)

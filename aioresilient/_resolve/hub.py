@@ -48,6 +48,7 @@ class HubResolver:
         shared: SharedHubState,
         *,
         link: bool,
+        preconnect: bool,
     ) -> None:
         """`link` says that the source was given as a download link."""
         self._source = source
@@ -58,7 +59,9 @@ class HubResolver:
         self._cache = cache
         self._link = link
         self._stored = StoredRepository(source, request, request.absolute(cache.folder))
-        self._listing = HubListing(source, request, sources, retrier, shared, self._stored, disk)
+        self._listing = HubListing(
+            source, request, sources, retrier, shared, self._stored, disk, preconnect=preconnect
+        )
 
     async def resolve(self) -> Resolved:
         resolved = await (self._offline() if self._sources.hub.offline else self._online())

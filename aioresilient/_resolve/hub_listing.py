@@ -37,6 +37,8 @@ class HubListing:
         shared: SharedHubState,
         stored: StoredRepository,
         disk: DiskRetrier,
+        *,
+        preconnect: bool,
     ) -> None:
         mirrors = (
             m.endpoint for m in map(parse_mirror, request.all_mirrors) if isinstance(m, HubMirror)
@@ -49,6 +51,7 @@ class HubListing:
         self._source = source
         self._stored = stored
         self._disk = disk
+        self._preconnect = preconnect
         self._list_again = request.distrust or request.fresh
 
     async def stored_pin(self, commit: str) -> Pin | None:
@@ -59,11 +62,11 @@ class HubListing:
 
     async def pin(self) -> Pin:
         """Mirrors that are Hubs stand in while the endpoint is down, or its listing is unsound."""
-        denied = None
+        cached, denied = await self._disk.run(self._stored.folder, self._stored.commit), None
         for api in [self._hub, *self._mirrors] if self._mirrors else ():
             try:
                 return await first_result(
-                    functools.partial(self._pin_at, api), functools.partial(_give_up, api)
+                    functools.partial(self._pin_at, api, cached), functools.partial(_give_up, api)
                 )
             except TransferError as error:
                 if api is self._hub and not isinstance(error, UnavailableError | ManifestError):
@@ -73,24 +76,28 @@ class HubListing:
                     "%s did not list %s: %s", redact(api.endpoint), self._source.repo, error
                 )
         try:
-            return await self._pin_at(self._hub)
+            return await self._pin_at(self._hub, cached)
         except UnavailableError as error:
             if denied is None:
                 raise
             raise denied from error  # Unlike the Hub's outage, this is the user's to put right.
 
-    async def _pin_at(self, api: HubApi) -> Pin:
-        if self._source.path and (pin := await self._by_head(api, self._source.path)):
+    async def _pin_at(self, api: HubApi, cached: str | None) -> Pin:
+        """`cached` is the commit that the revision last stood for.
+
+        If it has moved, a whole listing lets the new snapshot keep the old one's unchanged files.
+        """
+        source, wanted = self._source, self._stored.wanted
+        if source.path and (pin := await self._by_head(api, source.path, cached)):
             return pin
-        stored = self._stored
-        if not stored.wanted and await self._disk.run(stored.folder, stored.commit) is None:
+        if self._preconnect and not wanted and cached is None:
             api.preconnect()
         revision = await api.revision()
         pin = await self.stored_pin(revision.commit)
         if pin is not None and self._has_all(pin, revision):
             return pin
-        source, commit, wanted = self._source, revision.commit, self._stored.wanted
-        if wanted and (not source.path or await self._has_moved(commit)):
+        commit = revision.commit
+        if wanted and (not source.path or cached not in (None, commit)):
             with contextlib.suppress(*NO_ANSWER):  # One page costs no more than a part does.
                 return Pin(source, commit, await api.tree(revision, one_page=True), listed=True)
         if wanted:
@@ -101,7 +108,7 @@ class HubListing:
                     return Pin(source, commit, None, listed=True, parts=parts)
         return Pin(source, commit, await api.tree(revision), listed=True)
 
-    async def _by_head(self, api: HubApi, path: str) -> Pin | None:
+    async def _by_head(self, api: HubApi, path: str, cached: str | None) -> Pin | None:
         """One HEAD tells the commit, without the names of all files that a revision comes with."""
         head = await api.head(path)
         if head.commit is None:
@@ -109,14 +116,10 @@ class HubListing:
         pin = await self.stored_pin(head.commit)
         if pin is not None and (pin.parts or path in pin.files):
             return pin
-        if head.record is None or await self._has_moved(head.commit):
+        if head.record is None or cached not in (None, head.commit):
             return None
         file = await api.file(head.commit, path, head)
         return Pin(self._source, head.commit, None, True, {path: file}) if file else None
-
-    async def _has_moved(self, commit: str) -> bool:
-        """Then a whole listing lets the new snapshot keep the old one's unchanged files."""
-        return await self._disk.run(self._stored.folder, self._stored.commit) not in (None, commit)
 
     def _has_all(self, pin: Pin, revision: Revision) -> bool:
         """The stored listing may have come from an endpoint that cut it short."""

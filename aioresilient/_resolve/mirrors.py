@@ -26,12 +26,12 @@ def mirrored(
 ) -> Sequence[Entry]:
     """The entries, each also at every mirror. It may look at the disk.
 
-    A mirror of a `single` file names that file, unless it is a folder or ends in `/`. Another Hub
-    holds the files under `repository`, which is pinned. Unless they were `listed` from a Hub in
-    this call, a bare origin may just as well be a plain server, so it is tried both ways.
+    A mirror that is named for one `single` file is that file, unless it is a folder or ends in `/`.
+    Another Hub holds the files under `repository`, which is pinned. Unless they were `listed` from
+    a Hub in this call, a bare origin may just as well be a plain server, so it is tried both ways.
     """
-    if not request.mirrors:  # One that the environment names is never a single file.
-        single = False
+    several = len(request.sources) > 1
+    names_file = single and bool(request.mirrors) and not several
     url_makers: list[Callable[[Entry], str]] = []
     for mirror in map(parse_mirror, request.all_mirrors):
         base = mirror.base if repository is None else _filled_in(mirror.base, repository)
@@ -51,12 +51,20 @@ def mirrored(
         elif repository is not None and (folder := _cached_repository(base, repository)):
             url_makers.append(_in_cache(folder, repository.revision))
         else:
-            url_makers.append(_exactly(base) if single and not _is_folder(base) else _below(base))
+            is_file = names_file and not _is_folder(base)
+            url_makers.append(_exactly(base) if is_file else _below(base))
     if not url_makers:
         return entries
+    # Two folders may have the same paths, and then only a digest tells whose a mirror's file is.
+    needs_digest = several and not single
+    if needs_digest and request.mirrors and not all(entry.digest for entry in entries):
+        logger.warning(
+            "With several sources, mirrors serve only those files of a folder that have a digest; "
+            "fetch one source at a time"
+        )
     return [
         entry.also_at(url_of(entry) for url_of in url_makers)
-        if may_mirror(request, entry)
+        if (entry.digest if needs_digest else may_mirror(request, entry))
         else entry
         for entry in entries
     ]

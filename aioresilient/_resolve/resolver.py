@@ -58,7 +58,10 @@ class Resolver:
         self._reading_pipe = asyncio.Lock()
 
     async def resolve(self, source: SourceLike, *, probing: bool = False) -> Resolved:
-        """`probing` asks a plain URL for its size and version, which a download learns anyway."""
+        """`probing` is for a call that is no download.
+
+        It asks a plain URL for its size and version, and opens no connections ahead for files.
+        """
         return _with_file_options(self._request, source, await self._resolve(source, probing))
 
     async def _resolve(self, source: SourceLike, probing: bool) -> Resolved:
@@ -87,7 +90,9 @@ class Resolver:
         request = self._request
         if isinstance(location, RepoLocation):
             parts = self._sources, self._retrier, self._disk, self._cache, self._hubs
-            return await HubResolver(location, request, *parts, link=names_link(text)).resolve()
+            link = names_link(text)
+            hub = HubResolver(location, request, *parts, link=link, preconnect=not probing)
+            return await hub.resolve()
         url = (
             request.absolute(location.path) if isinstance(location, LocalLocation) else location.url
         )
@@ -105,7 +110,7 @@ class Resolver:
         resolved = replace(resolved, ref=manifest.ref)
         if locked is None or not self._request.to_cache:
             return resolved
-        return replace(resolved, pin=pin_of(resolved, locked, self._request.revision))
+        return replace(resolved, pin=pin_of(resolved, locked, self._request))
 
     async def _list(self, url: str, probing: bool) -> Listing:
         request, sources = self._request, self._sources
@@ -125,7 +130,8 @@ class Resolver:
         from aioresilient._resolve.checksums import list_by_checksums
 
         url, data = await self._read_checksums(checksums)
-        return await list_by_checksums(base, url, data, self._sources.of(base), self._retrier)
+        source, several = self._sources.of(base), len(self._request.sources) > 1
+        return await list_by_checksums(base, url, data, source, self._retrier, several=several)
 
     async def _read_checksums(self, checksums: StrPath) -> tuple[str, bytes]:
         """Its URL and its content."""

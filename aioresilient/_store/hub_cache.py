@@ -68,6 +68,17 @@ class HubCache(Layout):
     def needs_bytes(self, entry: Entry) -> bool:
         return self._check(self._blob(entry), entry) is not FileState.PRESENT
 
+    def stale(self, entries: Sequence[Entry]) -> list[Entry]:
+        """No file is, but `verify` should tell if programs would load another commit."""
+        pin, commit = self._pin, self._metadata.commit()
+        if self.distrust and pin.from_lock and commit != pin.commit and self.holds(entries):
+            logger.warning(
+                "Offline, programs find %s as %s of %s, and not the locked %.12s; "
+                "'get' puts the ref there",
+                *((commit or "nothing")[:12], pin.source.revision, pin.source.repo, pin.commit),
+            )
+        return []
+
     def open(self) -> None:
         for folder in (os.path.join(self._repo, "blobs"), os.path.dirname(self.root)):
             os.makedirs(folder, exist_ok=True)
@@ -190,7 +201,8 @@ class HubCache(Layout):
             self._finish_tree()
             self._move_ref(entries)
         except OSError:
-            if self._opened:  # A hit is served from a cache that cannot be written, too.
+            # A cache that cannot be written serves hits, but a lock file asks for its ref too.
+            if self._opened or self._pin.from_lock:
                 raise
         record_use(self.root)
         return True

@@ -88,6 +88,39 @@ def test_a_lock_without_a_ref_makes_main_but_moves_it_only_when_told(repo, hub_c
     assert refs(hub_cache) == {"main": repo.sha}
 
 
+def test_two_locks_do_not_race_for_one_ref(repo, hub_cache):
+    first = repo.refs["v1"] = repo.sha
+    old, tagged = lock_of("org/model"), lock_of("org/model", revision="v1")
+    repo.commit({"config.json": "{}"})
+    new = lock_of("org/model")
+
+    for locks, revision in [([old, new], None), ([tagged, new], "main")]:
+        with pytest.raises(errors.ManifestError, match="main of org/model at different commits"):
+            sync.prefetch(locks, to_cache=True, revision=revision)
+    sync.prefetch([tagged, new], to_cache=True)
+
+    assert refs(hub_cache) == {"v1": first, "main": repo.sha}
+
+
+def test_a_hit_fails_if_its_ref_cannot_be_written(repo):
+    lock = lock_of("org/model")
+    sync.prefetch(lock, to_cache=True, revision="release/1")
+
+    with pytest.raises(errors.DiskError):
+        sync.prefetch(lock, to_cache=True, revision="release")
+
+
+def test_verify_tells_if_programs_would_load_another_commit(repo, tmp_path):
+    (tmp_path / "m.lock").write_text(lock_of("org/model").to_json())
+    options = ("--manifest", tmp_path / "m.lock", "--to-cache", "-q")
+    sync.prefetch("org/model")
+    assert run_cli("verify", *options).stderr == ""
+    repo.commit({"config.json": "{}"})
+    sync.prefetch("org/model")
+
+    assert f"programs find {repo.sha[:12]} as main" in run_cli("verify", *options).stderr
+
+
 def test_the_json_has_no_new_field_and_the_source_keeps_its_form(repo):
     lock = lock_of("hf://org/model/pooling")
 

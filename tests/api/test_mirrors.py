@@ -32,6 +32,27 @@ def test_a_mistyped_local_mirror_is_warned_of(server, tmp_path, caplog):
     assert f"The mirror {tmp_path}/typo does not exist" in caplog.text
 
 
+def test_a_mirror_of_several_files_is_their_folder(server, tmp_path):
+    urls = [server.put(f"/{name}", name.encode()) for name in "ab"]
+    server.put("/mirror", b"an index")
+    server.put("/mirror/a", b"a")
+
+    sync.prefetch(urls, tmp_path, mirrors=f"{server.url}/mirror", prefer_mirrors=True)
+
+    assert read_tree(tmp_path) == {"a": b"a", "b": b"b"}
+    assert [request.path for request in server.requests].count("/a") == 0
+
+
+def test_the_mirror_of_one_folder_gives_nothing_to_another(tmp_path, caplog):
+    runs = [write_tree(tmp_path / name, {"w.bin": name.encode()}) for name in "ab"]
+    mirror = write_tree(tmp_path / "mirror", {"w.bin": b"a"})
+
+    copies = sync.prefetch(runs, tmp_path / "out", mirrors=mirror, prefer_mirrors=True)
+
+    assert [read_tree(copy) for copy in copies] == [{"w.bin": b"a"}, {"w.bin": b"b"}]
+    assert "fetch one source at a time" in caplog.text
+
+
 def test_a_slow_mirror_carries_little(pair, tmp_path):
     pair[0].bend(rate=MiB // 8)
     assert fetch_big(pair, tmp_path, sha256=sha256(BIG)) == BIG

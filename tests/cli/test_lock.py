@@ -1,9 +1,12 @@
 import json
+import subprocess
+import sys
 
 import pytest
 
 from tests.support.data import blob, read_tree
 from tests.support.locks import lock_of
+from tests.support.models import write_tree
 from tests.support.processes import run_cli
 
 FILES = {"config.json": b"{}", "模型.safetensors": blob(100_000)}
@@ -62,3 +65,23 @@ def test_a_web_folders_page_does_not_pass_for_its_files(server):
     done = run_cli("lock", server.put("/model/", b"<a href=w.bin>"), "--hash")
 
     assert "this pins its page" in done.stderr
+
+
+def test_a_folder_may_hold_its_own_lock(tmp_path):
+    write_tree(tmp_path, {"w.bin": b"w", "empty": b""})
+    with (tmp_path / "own.lock").open("w") as file:
+        command = [sys.executable, "-m", "aioresilient", "lock", ".", "--hash"]
+        subprocess.run(command, stdout=file, cwd=tmp_path, check=True)
+
+    files = json.loads((tmp_path / "own.lock").read_text())["files"]
+    assert sorted(file["path"] for file in files) == ["empty", "w.bin"]
+    assert run_cli("lock", "--check", "own.lock", cwd=tmp_path).returncode == 0
+
+
+@pytest.mark.parametrize("command", [["lock"], ["get", "--dry-run"]])
+def test_no_connection_is_opened_ahead_where_no_file_is_fetched(command, hub):
+    hub.add("org/model", FILES)
+
+    assert run_cli(*command, "org/model").returncode == 0
+
+    assert hub.connections == len({request.connection for request in hub.requests})

@@ -123,6 +123,7 @@ def test_an_option_without_effect_gives_one_warning(command, sources, line, says
         ("get org/model --weights onnx --weights gguf", "--weights takes one value"),
         ("get {url} --checksums a --checksums b", "--checksums takes one value"),
         ("get {url} --sha256 aa --sha256 bb", "--sha256 takes one value"),
+        ("get {url} {url}.old --sha256 " + sha256(b"a"), "there are several sources"),
     ],
 )
 def test_a_combination_that_cannot_work_is_refused(command, hub, line, says):

@@ -107,3 +107,10 @@ def test_the_timeout_ends_the_wait_for_a_pipe_without_a_writer(server, tmp_path)
 
     with pytest.raises(TimeoutError):
         sync.prefetch(server.url, tmp_path / "out", checksums=pipe, timeout=0.2)
+
+
+def test_a_bare_digest_is_not_that_of_several_files(server, tmp_path):
+    urls = [server.put("/a.bin", CONTENT), server.put("/b.bin", b"other")]
+
+    with pytest.raises(ManifestError, match="names no file"):
+        sync.prefetch(urls, tmp_path, checksums=server.put("/SUM", SUM.encode()))
