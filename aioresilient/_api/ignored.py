@@ -13,6 +13,8 @@ _OPTIONS = [name for name in RULES if hasattr(Request, name)]
 
 def warn_of_ignored_options(request: Request, settings: Settings, command: str) -> None:
     """`command` is the one that does what the call does."""
+    if request.held is not None:  # The options are an integration's, and not the user's.
+        return
     given = {name: value for name in _OPTIONS if (value := getattr(request, name))}
     if any(RULES[name] for name in given):
         usage = Usage(command, given, request.sources, settings.endpoint or hub_env.endpoint())

@@ -43,7 +43,8 @@ def mirrored(
                 "write the mirror out"
             )
         base = request.absolute(base) if is_local(base) else base
-        if is_local(base) and not os.path.exists(base):
+        # The environment's need not hold every source. One that is idle gets its own warning.
+        if request.mirrors and is_local(base) and not os.path.exists(base):
             logger.warning("The mirror %s does not exist", printable(base))
         if isinstance(mirror, HubMirror) and repository is not None:
             url_makers.append(_below(files_url(base, repository, repository.revision)))

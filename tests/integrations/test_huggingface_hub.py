@@ -122,6 +122,15 @@ def test_a_preferred_mirror_gives_what_it_has_and_gets_no_token(hub, server):
     assert done.stderr.count("No mirror gave") == 1
 
 
+def test_no_warning_comes_for_each_file(hub, tmp_path):
+    hub.add("org/model", {name: blob(MiB, name) for name in ("a.bin", "b.bin")})
+    variables = {"AIORESILIENT_MIRRORS": f"{tmp_path}/{{repo}}", "AIORESILIENT_PREFER_MIRRORS": "1"}
+
+    done = run("snapshot_download('org/model')", env=variables)
+
+    assert [line[:14] for line in done.stderr.splitlines()] == ["No mirror gave"]
+
+
 def test_the_token_reaches_the_hub_alone_and_an_expired_url_is_renewed(hub):
     hub.add("org/model", MODEL, private=True)
 
