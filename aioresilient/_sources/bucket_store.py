@@ -121,9 +121,10 @@ def _with_aws_settings(options: dict[str, Any], bucket: str, aws: AwsSettings) -
             options["aws_endpoint_url_s3"] = options["endpoint"]
     if keys := (lambda: _NO_KEYS) if aws.unsigned else aws.keys:
 
-        def provide() -> dict[str, Any]:
+        async def provide() -> dict[str, Any]:
+            """A thread of obstore's that is inside Python code at exit aborts the process."""
             names = ("access_key_id", "secret_access_key", "token")
-            current = dict(zip(names, keys(), strict=True))
+            current = dict(zip(names, await threads.run(keys), strict=True))
             expiry = datetime.now(UTC) + _KEYS_LIFETIME if aws.keys_expire else None
             return {**current, "expires_at": expiry}
 

@@ -12,6 +12,7 @@ import pytest
 from aioresilient import Backoff, Client, retry
 from aioresilient.errors import AccessDeniedError
 from tests.support.environment import dead_url
+from tests.support.processes import run_python
 
 pytestmark = pytest.mark.one_loop
 
@@ -103,6 +104,28 @@ async def test_a_credential_process_is_run(config, server, download, tmp_path):
     config.write_text(f"[default]\ncredential_process = cat {tmp_path}/keys.json\n")
     await download()
     assert signer_of(server.requests[0])[0] == "process-id"
+
+
+def test_keys_that_come_while_the_program_exits_do_not_crash_it(config, tmp_path):
+    done = run_python(
+        """
+        import sys, threading, time, aioresilient, botocore.session
+        asked, answer = threading.Event(), threading.Lock()
+        botocore.session.Session.get_credentials = lambda _: (asked.set(), answer.acquire())
+
+        class Finalizer:
+            def __del__(self, answer=answer, sleep=time.sleep):
+                answer.release()
+                sleep(0.2)
+
+        answer.acquire()
+        sys.stdin = Finalizer()  # It is dropped once the interpreter has shut other threads out.
+        aioresilient.start_prefetch("s3://bucket/key", sys.argv[1])
+        asked.wait()
+        """,
+        tmp_path,
+    )
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.parametrize(
