@@ -58,6 +58,8 @@ class WorkerPool:
         return []
 
     async def aclose(self) -> None:
+        """A later call starts new workers."""
+        self._workers = []
         for task in (tasks := list(self._serving)):
             task.cancel()
         await wait_through_cancels(asyncio.gather(*(task.watch() for task in tasks)))

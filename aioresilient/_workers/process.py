@@ -34,10 +34,11 @@ SILENT_SECONDS = 30.0
 _CHECK_EVERY = 0.25
 _LOGGERS = ("aioresilient", "aioresilient.transfer")
 
-# Ctrl-C goes to the whole process group, and is the parent's to handle.
+# Terminals and schedulers signal every process of a job, and that is the parent's to handle.
 _PROGRAM = """\
 import signal, sys
-signal.signal(signal.SIGINT, signal.SIG_IGN)
+for name in "SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2":
+    signal.signal(getattr(signal, name), signal.SIG_IGN)
 sys.path[:] = sys.argv[3:]
 from aioresilient._workers.child import main
 main(int(sys.argv[1]), int(sys.argv[2]))

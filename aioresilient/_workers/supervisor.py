@@ -11,8 +11,10 @@ some stores its whole files, so it moves only before it begins.
 """
 
 import asyncio
+import contextlib
 import os
-from collections.abc import Awaitable, Callable
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import replace
 from pathlib import Path
 from time import monotonic
@@ -61,6 +63,7 @@ class Supervisor:
         self.own_process = own_process
         self.pool = WorkerPool(settings)
         self._engine: Engine | None = None
+        self._calls = 0
 
     @property
     def engine(self) -> "Engine":
@@ -75,17 +78,32 @@ class Supervisor:
         with warn_of_idle_mirrors(request, tracker):
             if not self._may_use_workers():
                 return await self.engine.download(request, tracker)
-            return await _MovableCall(self, request, tracker).download()
+            async with self._movable(request, tracker) as call:
+                return await call.download()
 
     async def upload(self, request: Request, tracker: ProgressTracker, url: str) -> Manifest:
         if not self._may_use_workers():
             return await self.engine.upload(request, tracker, url)
-        return await _MovableCall(self, request, tracker).upload(url)
+        async with self._movable(request, tracker) as call:
+            return await call.upload(url)
 
     async def aclose(self) -> None:
         await self.pool.aclose()
         if self._engine is not None:
             await self._engine.aclose()
+
+    @contextlib.asynccontextmanager
+    async def _movable(
+        self, request: Request, tracker: ProgressTracker
+    ) -> "AsyncIterator[_MovableCall]":
+        self._calls += 1
+        try:
+            yield _MovableCall(self, request, tracker)
+        finally:
+            self._calls -= 1
+            # At exit, an idle worker would keep the I/O loop awake, which crashes the process.
+            if not (self._calls or threading.main_thread().is_alive()):
+                await self.pool.aclose()
 
     def _may_use_workers(self) -> bool:
         breaker = self.settings.policy.breaker  # Only here can its one probe be kept apart.

@@ -78,9 +78,9 @@ def test_a_download_that_could_not_resume_stays(server, tmp_path, monkeypatch):
         monkeypatch.setattr(machine, "is_starved", lambda: True)
         with pytest.raises(TimeoutError):
             job.result(timeout=0.5)
+        assert not workers_of()  # It may move once the file has arrived.
         go_on.set()
         assert (job.result() / NAME).read_bytes() == CONTENT
-        assert not workers_of()
 
 
 @pytest.mark.usefixtures("starved")

@@ -151,6 +151,20 @@ def test_a_worker_that_dies_costs_one_retry(server, manifest, tmp_path, monkeypa
     assert [type(event.error).__name__ for event in events] == ["WorkerDiedError"]
 
 
+def test_a_signal_to_the_whole_job_is_the_parents_to_handle(server, manifest, tmp_path):
+    server.bend(stall_after=MiB, until=(resume := threading.Event()))
+    events = []
+    with client(retry=Retry(backoff=BRISK, on_retry=events.append)) as made:
+        job = made.start_prefetch(manifest, tmp_path)
+        wait_until(lambda: job.progress.bytes_done)
+        [worker] = workers_of()
+        for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2"):
+            os.kill(worker, getattr(signal, name))
+        resume.set()
+        assert read_tree(job.result()) == {NAME: CONTENT}
+    assert "WorkerDiedError" not in [type(event.error).__name__ for event in events]
+
+
 def test_an_idle_worker_leaves_no_zombie_and_a_new_one_sees_new_variables(
     make_hub, tmp_path, monkeypatch
 ):
@@ -211,6 +225,22 @@ def test_it_needs_no_main_guard_and_works_in_a_daemonic_fork(server, manifest, t
     assert forked not in (first, last)
     assert read_tree(tmp_path) == dict.fromkeys(["parent", "child", "again"], CONTENT)
     assert not os.path.exists(f"/proc/{last}")
+
+
+def test_a_call_at_exit_leaves_no_worker_to_wake_the_loop(manifest, tmp_path):
+    program = """
+    import atexit
+    from aioresilient import sync
+
+    def fetch(name):
+        sync.fetch(sys.argv[1], f"{sys.argv[2]}/{name}")
+        print(len(workers_of()))
+
+    atexit.register(fetch, "late")
+    fetch("early")
+    """
+    done = run_python(STARVED + program, manifest.files[0].urls[0], tmp_path, cwd=ROOT)
+    assert (done.returncode, done.stdout.split()) == (0, ["1", "0"]), done.stderr
 
 
 async def test_a_worker_keeps_to_the_accepted_sources_and_to_max_bytes(server, manifest, tmp_path):
