@@ -9,7 +9,7 @@ from dataclasses import replace
 from aioresilient._engine.manifest import ManifestTransfer, SharedLimits
 from aioresilient._engine.operation import Operation
 from aioresilient._engine.single_flight import SingleFlight
-from aioresilient._engine.sinks.bucket.clean import AbortedUploads, clean_prefix
+from aioresilient._engine.sinks.bucket.clean import AbortedUploads, clean_prefixes
 from aioresilient._engine.sinks.bucket.destination import BucketDestination
 from aioresilient._engine.sinks.bucket.s3 import S3Store
 from aioresilient._engine.sinks.bucket.store import LARGEST_FILE, ObjectStore
@@ -74,8 +74,11 @@ class BucketOperation:
                 f"unfinished uploads to {self._bucket} cannot be listed; "
                 "leave them to the bucket's lifecycle rules"
             )
+        prefixes = [_as_folder(self._key)]
+        if (single := _file_scope(self._key)).file:
+            prefixes.append(single.state)
         async with aclosing(await S3Store.open(self._bucket, self._settings, self._send)) as store:
-            return await clean_prefix(store, _as_folder(self._key))
+            return await clean_prefixes(store, prefixes)
 
     async def open_store(self) -> ObjectStore:
         if scheme_of(self._bucket) == "s3":
@@ -88,9 +91,9 @@ class BucketOperation:
         request, manifest = self._call.request, resolved.locked()
         scope, entries = Scope(_as_folder(self._key)), manifest.files
         if resolved.single:
-            root, slash, name = self._key.rpartition("/")
+            root, name = _file_scope(self._key)
             name = name or entries[0].path.rpartition("/")[2]
-            scope, entries = Scope(root + slash, name), (replace(entries[0], path=name),)
+            scope, entries = Scope(root, name), (replace(entries[0], path=name),)
             if request.delete:
                 logger.warning("delete is ignored: a single file leaves no others behind")
         for entry in entries:
@@ -165,6 +168,11 @@ def _split(url: str) -> tuple[str, str]:
     if key:
         check_path(key.removesuffix("/"), "the destination")
     return f"{scheme}://{bucket}", key
+
+
+def _file_scope(key: str) -> Scope:
+    root, slash, name = key.rpartition("/")
+    return Scope(root + slash, name)
 
 
 def _as_folder(key: str) -> str:

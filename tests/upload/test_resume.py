@@ -133,9 +133,10 @@ def test_clean_aborts_only_our_abandoned_uploads(store, folder):
     assert list(store.uploads) == ["theirs"]
 
 
-async def test_clean_aborts_a_cancelled_upload_whose_process_lives(store, folder):
-    await cancel_midway(store, folder)
-    await asyncio.to_thread(run_cli, "clean", URL)
+@pytest.mark.parametrize(("source", "key"), [("", ""), (LARGE, ""), (LARGE, LARGE)])
+async def test_clean_aborts_a_cancelled_upload_whose_process_lives(source, key, store, folder):
+    await cancel_midway(store, folder / source)
+    await asyncio.to_thread(run_cli, "clean", URL + key)
     assert not store.uploads
 
 

@@ -22,7 +22,7 @@ class AbortedUploads(NamedTuple):
     live: int = 0
 
 
-async def clean_prefix(store: S3Store, prefix: str) -> AbortedUploads:
+async def clean_prefixes(store: S3Store, prefixes: list[str]) -> AbortedUploads:
     async def clean(key: str) -> AbortedUploads:
         found = parse_state_key(key)
         if not found or not found[1].startswith("uploads/") or not (data := await store.get(key)):
@@ -41,7 +41,7 @@ async def clean_prefix(store: S3Store, prefix: str) -> AbortedUploads:
             else AbortedUploads(1, sum(p.size for p in parts.values()))
         )
 
-    keys = filter(parse_state_key, await store.list(prefix))
+    keys = [key for prefix in prefixes for key in await store.list(prefix) if parse_state_key(key)]
     return AbortedUploads(*map(sum, zip(*await map_bounded(clean, keys, limit=32), strict=True)))
 
 
