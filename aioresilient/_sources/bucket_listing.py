@@ -1,6 +1,8 @@
 """Listing an object or a prefix. Each page is retried by itself, from the last key that came."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import filterfalse
 from typing import Any, TypeVar
 
 from aioresilient._model.entry import Entry
@@ -72,20 +74,18 @@ class BucketLister:
         pager = _Pager(self._bucket, prefix, self._name)
         while await self._retried(pager.read_page):
             pass
-        files = {
-            key: meta for key, meta in pager.objects.items() if _is_file(key[len(prefix) :], meta)
-        }
+        files = {key: meta for key, meta in pager.objects.items() if _is_file(key[len(prefix) :])}
         if len(files) > MAX_FILES:
             raise _too_many(self._name)
         markers = await self._folder_markers(files, unsure=pager.maybe_markers)
         paths = {key[len(prefix) :]: meta for key, meta in files.items() if key not in markers}
         entries = tuple(_entry(path, join(self._url, path), meta) for path, meta in paths.items())
         listing = Listing(name, entries, single=False)
-        if not (state := [key for key in pager.objects if STATE_FOLDER in key]):
-            return listing
-        from aioresilient._sources.bucket_uploads import UploadChecker
+        if state := [key for key in pager.objects if STATE_FOLDER in key]:
+            from aioresilient._sources.bucket_uploads import UploadChecker
 
-        return await UploadChecker(self._bucket, prefix, self._retrier).check(listing, state)
+            listing = await UploadChecker(self._bucket, prefix, self._retrier).check(listing, state)
+        return replace(listing, entries=tuple(filterfalse(_is_hadoop_marker, listing.entries)))
 
     async def _folder_markers(self, files: Mapping[str, Meta], unsure: set[str]) -> set[str]:
         """obstore lists the marker `a/` as `a`, so only a request tells it from an empty file."""
@@ -187,9 +187,13 @@ def _entry(path: str, url: str, meta: Meta) -> Entry:
     return Entry(path=path, urls=(url,), size=meta["size"], version=meta["e_tag"])
 
 
-def _is_file(path: str, meta: Meta) -> bool:
-    hadoop_marker = path.endswith("_$folder$") and not meta["size"]
-    return bool(path) and not hadoop_marker and STATE_FOLDER not in path.casefold().split("/")
+def _is_file(path: str) -> bool:
+    return bool(path) and STATE_FOLDER not in path.casefold().split("/")
+
+
+def _is_hadoop_marker(entry: Entry) -> bool:
+    """One that an upload's manifest lists has a digest, and is a file."""
+    return entry.path.endswith("_$folder$") and not (entry.size or entry.digest)
 
 
 def _too_many(name: str) -> ManifestError:

@@ -7,9 +7,9 @@ import pytest
 
 from aioresilient._engine.sinks.bucket.s3_client import S3Client
 from aioresilient._engine.sinks.bucket.s3_upload import S3Upload
-from aioresilient.errors import AccessDeniedError
+from aioresilient.errors import AccessDeniedError, IntegrityError
 from tests.support.data import MiB
-from tests.support.uploads import FILES, LARGE, get, put
+from tests.support.uploads import FILES, LARGE, get, put, write_files
 
 
 def test_s5cmd_reads_back_what_went_to_seaweedfs(seaweedfs, folder, tmp_path):
@@ -26,6 +26,11 @@ def test_seaweedfs_checks_our_signature(seaweedfs, folder, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "another")
     with pytest.raises(AccessDeniedError, match="SignatureDoesNotMatch"):
         put(folder, seaweedfs.url)
+
+
+def test_a_name_that_seaweedfs_changes_is_not_blamed_on_another_upload(seaweedfs, tmp_path):
+    with pytest.raises(IntegrityError, match=r"does not list 'a\\b'.*rename"):
+        put(write_files(tmp_path, {"a\\b": b"x"}), seaweedfs.url)
 
 
 @pytest.mark.parametrize("server", ["seaweedfs", "s3"])

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from aioresilient._engine.sinks.bucket import prefix
 from aioresilient.errors import AccessDeniedError, IntegrityError, ManifestError
 from tests.support.object_store import is_write
 from tests.support.uploads import FILES, LARGE, URL, get, put, write_files
@@ -19,6 +20,20 @@ MANIFEST = "p/.aioresilient/manifest.json"
 
 def writes(key):
     return lambda request: request.method == "PUT" and request.path.endswith(key)
+
+
+def hold(store, when):
+    """The first such request waits. Returns the events of its arrival and of its release."""
+    arrived, release, route = threading.Event(), threading.Event(), store.route
+
+    def late(request):
+        if when(request) and not arrived.is_set():
+            arrived.set()
+            release.wait(30)
+        return route(request)
+
+    store.route = late
+    return arrived, release
 
 
 @pytest.fixture
@@ -104,6 +119,13 @@ def test_a_name_that_could_not_be_downloaded_is_refused(name, store, old):
     assert get() == OLD
 
 
+def test_an_uploaded_file_is_not_taken_for_hadoops_mark_of_a_folder(store, old, caplog):
+    put(write_files(old, {"d_$folder$": b""}))
+    store.write("p/theirs_$folder$", b"")
+    assert get() == OLD | {"d_$folder$": b""}
+    assert not caplog.records
+
+
 def test_what_other_tools_have_changed_downloads_as_it_is(store, old, caplog):
     put(old)
     store.write("p/a", b"theirs")
@@ -142,15 +164,7 @@ def test_delete_removes_only_what_an_earlier_manifest_listed(store, old, tmp_pat
 @pytest.mark.parametrize("held", ["p/a", MANIFEST])
 def test_two_uploads_never_pass_as_one(held, store, old, new):
     """One write of the first upload reaches the bucket only after the second has finished."""
-    arrived, release, route = threading.Event(), threading.Event(), store.route
-
-    def late(request):
-        if writes(held)(request) and not arrived.is_set():
-            arrived.set()
-            release.wait(30)
-        return route(request)
-
-    store.route = late
+    arrived, release = hold(store, writes(held))
     with ThreadPoolExecutor() as pool:
         first = pool.submit(put, old)
         wait_until(lambda: arrived.is_set() and {"b", "c.json"} <= store.files("p/").keys())
@@ -162,6 +176,33 @@ def test_two_uploads_never_pass_as_one(held, store, old, new):
         get()
     put(new)
     assert get() == NEW
+
+
+def test_an_upload_keeps_what_another_has_finished_since_it_started(store, old):
+    arrived, release = hold(store, writes("unfinished.json"))
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(put, old, include="a")
+        wait_until(arrived.is_set)
+        put(old, exclude="a")
+        release.set()
+        first.result()
+    assert get() == OLD
+
+
+def test_a_quick_upload_sees_that_it_was_taken_over(store, old, monkeypatch):
+    monkeypatch.setattr(prefix, "_LOOK_EVERY", 600)
+    arrived, release = hold(store, writes("p/a"))
+    store.reject(403, "AccessDenied", when=writes("p/b"))
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(put, old, include="a")
+        wait_until(arrived.is_set)
+        with pytest.raises(AccessDeniedError):
+            put(old, exclude="a")
+        release.set()
+        with pytest.raises(IntegrityError, match="taken"):
+            first.result()
+    with pytest.raises(IntegrityError, match="unfinished"):
+        get()
 
 
 def test_calls_that_upload_the_same_files_can_run_together(store, folder):

@@ -45,7 +45,7 @@ class Prefix:
         self.store, self.scope = store, scope
         self.name = printable(f"{store.url}/{scope.root}{scope.file or ''}")
         self.objects: dict[str, ObjectInfo] = {}
-        """By path, as they were before this call."""
+        """By path, as they were before this call, until it finishes."""
         self.manifest = StoredManifest()
         self.records: dict[str, MultipartRecord] = {}
         """Of the multipart uploads that are open, by token."""
@@ -103,7 +103,24 @@ class Prefix:
     async def finish(
         self, files: dict[str, StoredFile], is_chosen: Callable[[str], bool], *, delete: bool
     ) -> None:
-        """An earlier upload's file stays current if this call's patterns would not choose it."""
+        manifest, stale = self._next_manifest(files, is_chosen, delete)
+        if self._marked or self._was_unfinished or manifest != self.manifest:
+            await self.before_change(look=True)
+            await self._reload()
+            self._check_objects(files)
+            manifest, stale = self._next_manifest(files, is_chosen, delete)
+            await self._publish(manifest, stale if delete else [])
+        await self.discard_uploads()
+        if stale and not delete:
+            logger.warning(
+                "%s still holds %s of an earlier upload; delete=True or --delete removes them",
+                *(self.name, quoted_list(stale)),
+            )
+
+    def _next_manifest(
+        self, files: dict[str, StoredFile], is_chosen: Callable[[str], bool], delete: bool
+    ) -> tuple[StoredManifest, list[str]]:
+        """And the earlier files that it drops: those that this call's patterns would choose."""
         old, there = self.manifest, self.objects
         earlier = {path: old.files[path] for path in old.files.keys() & there.keys() - files.keys()}
         kept = {path: file for path, file in earlier.items() if not is_chosen(path)}
@@ -116,28 +133,29 @@ class Prefix:
         stale = list(filter(is_chosen, superseded))
         for path in stale if delete else ():
             del superseded[path]
-        manifest = StoredManifest(kept | files, superseded)
-        if self._marked or self._was_unfinished or manifest != old:
-            await self._publish(manifest, files, stale if delete else [])
-        await self.discard_uploads()
-        if stale and not delete:
-            logger.warning(
-                "%s still holds %s of an earlier upload; delete=True or --delete removes them",
-                *(self.name, quoted_list(stale)),
-            )
+        return StoredManifest(kept | files, superseded), stale
 
-    async def _publish(
-        self, manifest: StoredManifest, files: dict[str, StoredFile], stale: list[str]
-    ) -> None:
-        await self.before_change(look=bool(stale))
-        now = await self._list()
-        if changed := [p for p, f in files.items() if p not in now or now[p].etag != f.etag]:
+    async def _reload(self) -> None:
+        """Another upload may have finished between `load` and our marker."""
+        before, self.objects = self.objects, await self._list()
+        path = (self.scope.state + MANIFEST).removeprefix(self.scope.root)
+        if self.objects.get(path) != before.get(path):
+            await self._load(MANIFEST)
+
+    def _check_objects(self, files: dict[str, StoredFile]) -> None:
+        if absent := sorted(files.keys() - self.objects.keys()):
+            raise IntegrityError(
+                f"{self.name} does not list {quoted_list(absent)} after the upload; run again if "
+                "something deleted that, and else rename it, as this store changes such a name"
+            )
+        if changed := [path for path in files if self.objects[path].etag != files[path].etag]:
             raise IntegrityError(
                 f"something else changed {quoted_list(changed)} in {self.name} during the upload; "
                 "give each upload a prefix of its own, and run again"
             )
-        ours = [self.key(path) for path in stale if now.get(path) == self.objects[path]]
-        await map_bounded(self.store.delete, ours, limit=_AT_ONCE)
+
+    async def _publish(self, manifest: StoredManifest, to_delete: list[str]) -> None:
+        await map_bounded(self.store.delete, map(self.key, to_delete), limit=_AT_ONCE)
         await self._put(MANIFEST, manifest.encode())
         records = [record_key(self.scope, token) for token in self.completed]
         marker = self.scope.state + UNFINISHED
