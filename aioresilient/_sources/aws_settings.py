@@ -16,7 +16,7 @@ from aioresilient._model.failures import TransientError
 from aioresilient._model.paths import printable
 from aioresilient._model.record import record
 from aioresilient._retry.classify import is_transient
-from aioresilient.errors import AccessDeniedError
+from aioresilient.errors import AccessDeniedError, ManifestError
 
 _OBSTORE_CREDENTIALS = ("credential_provider", "web_identity", "container_", "metadata_endpoint")
 """Prefixes of the options that tell obstore itself how to get credentials."""
@@ -39,6 +39,13 @@ class AwsSettings:
     virtual_hosted: bool = False
     """The profile wants the bucket's name in front of the endpoint's host."""
     ca_bundle: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.endpoint and not self.endpoint.lower().startswith(("http://", "https://")):
+            raise ManifestError(
+                "the S3 endpoint must start with https:// or http://; "
+                "check AWS_ENDPOINT_URL, the profile and the bucket's options"
+            )
 
 
 def resolve_aws(options: Mapping[str, Any]) -> AwsSettings:
@@ -72,9 +79,12 @@ def resolve_aws(options: Mapping[str, Any]) -> AwsSettings:
 
 
 def normalized(settings: Mapping[str, Any], *, only_prefixed: bool = False) -> dict[str, Any]:
-    """By lower-case name, without "aws_". An empty value counts as none."""
+    """By lower-case name, without "aws_". An empty value counts as none.
+
+    One that was made from a file, as Kubernetes' secrets are, loses its last line break.
+    """
     return {
-        name.lower().removeprefix("aws_"): value
+        name.lower().removeprefix("aws_"): value.rstrip("\r\n") if isinstance(value, str) else value
         for name, value in settings.items()
         if value not in (None, "") and (name.startswith("AWS_") or not only_prefixed)
     }

@@ -104,6 +104,11 @@ def _translate(error: Exception, name: str) -> Exception:
         return UnsupportedKey(
             f"{name} has a key that is not a safe path ({summary(error)}); rename it"
         )
+    if kind == "RustPanic":  # Its answer to a header or a URL that it cannot build.
+        return ManifestError(
+            f"no request for {name} could be made; check the credentials and the endpoint for a "
+            "line break, a space or a missing https://"
+        )
     if "MissingContentLength" in text:
         return UnavailableError(
             f"{name} is served without a length, as Google Cloud Storage serves an object with "

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from aioresilient import Backoff, Client, retry
-from aioresilient.errors import AccessDeniedError
+from aioresilient.errors import AccessDeniedError, ManifestError
 from tests.support.environment import dead_url
 from tests.support.processes import run_python
 
@@ -96,6 +96,21 @@ async def test_a_buckets_own_keys_shut_the_profile_out(config, server, download)
     config.write_text(f"[default]\nregion = eu-west-2\n{KEYS}")
     await download(buckets={"s3://bucket": {"access_key_id": "own", "secret_access_key": "x"}})
     assert signer_of(server.requests[0]) == ("own", "us-east-1")
+
+
+async def test_a_secret_that_came_from_a_file_may_end_in_a_line_break(
+    config, server, download, monkeypatch
+):
+    for name in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN", "REGION"):
+        monkeypatch.setenv(f"AWS_{name}", "mine\n")
+    assert await download() == b"content"
+    assert signer_of(server.requests[0]) == ("mine", "mine")
+
+
+async def test_an_endpoint_without_a_scheme_is_named(download, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", DEAD)
+    with pytest.raises(ManifestError, match="AWS_ENDPOINT_URL"):
+        await download()
 
 
 async def test_a_credential_process_is_run(config, server, download, tmp_path):

@@ -231,6 +231,12 @@ async def test_a_misspelt_option_is_named(s3):
         await Buckets({s3.url: {"regoin": "x"}}).locate(s3.url)
 
 
+async def test_a_setting_that_obstore_panics_at_is_not_retried(server):
+    config = {"gs://bucket": {"base_url": server.url, "bearer_token": "dummy\n"}}
+    with pytest.raises(ManifestError, match="line break"):
+        await BucketSource(Buckets(config)).list("gs://bucket/p/", once)
+
+
 async def test_without_obstore_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setattr(obstore_loader, "_by_process", {})
     monkeypatch.setitem(sys.modules, "obstore", None)
