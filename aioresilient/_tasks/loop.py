@@ -32,7 +32,7 @@ class _LoopThread:
         self.loop: asyncio.AbstractEventLoop | None = None
         self.thread: threading.Thread | None = None
         self._running: set[LoopTask[Any]] = set()
-        self._exiting = False
+        self.exiting = False
         self._wake_ups: queue.SimpleQueue[None] = queue.SimpleQueue()
 
     def start(self) -> asyncio.AbstractEventLoop:
@@ -49,7 +49,7 @@ class _LoopThread:
 
     def add(self, work: "LoopTask[Any]") -> None:
         self._running.add(work)
-        if self._exiting:
+        if self.exiting:
             self._wake_ups.put(None)
 
     def remove(self, work: "LoopTask[Any]") -> None:
@@ -59,19 +59,20 @@ class _LoopThread:
         It cannot be stopped for good, since a later exit handler may still save a checkpoint.
         """
         self._running.discard(work)
-        while self._exiting and not self._running:
+        while self.exiting and all(each.ended.done() for each in list(self._running)):
             self._wake_ups.get()
 
     def _stop(self) -> None:
         """At exit, give unfinished work a moment to save its journals."""
         if self is not _loop_threads[-1]:
             return
-        self._exiting = True
-        # One more, so that an idle loop comes to `remove` too.
-        unfinished = [*self._running, LoopTask(lambda: asyncio.sleep(0))]
+        unfinished = list(self._running)
         for work in unfinished:
             work.cancel()
         concurrent.futures.wait([work.ended for work in unfinished], _EXIT_GRACE)
+        self._running.difference_update(unfinished)
+        self.exiting = True
+        LoopTask(lambda: asyncio.sleep(0)).block(_EXIT_GRACE)  # Its end blocks the loop.
 
 
 def _serve(loop: asyncio.AbstractEventLoop) -> None:
@@ -146,7 +147,7 @@ class LoopTask(Generic[T]):
 
     def watch(self) -> asyncio.Future[None]:
         """A future on the caller's loop that is done when the work has ended."""
-        self._check_process()
+        self._prepare_to_wait()
         ended = asyncio.wrap_future(self.ended)
         if threading.current_thread() is threading.main_thread():
             _wake_until(ended)
@@ -154,16 +155,20 @@ class LoopTask(Generic[T]):
 
     def block(self, timeout: float | None = None) -> bool:
         """Wait in this thread, and say whether the work has ended."""
-        self._check_process()
+        self._prepare_to_wait()
         if threading.current_thread() is self._runs_on.thread:
             raise RuntimeError("a blocking call cannot be made on aioresilient's own I/O thread")
         with contextlib.suppress(TimeoutError):
             self.ended.result(timeout)
         return self.ended.done()
 
-    def _check_process(self) -> None:
-        if self._runs_on is not _loop_threads[-1] and not self.ended.done():
+    def _prepare_to_wait(self) -> None:
+        if self.ended.done():
+            return
+        if self._runs_on is not _loop_threads[-1]:
             raise RuntimeError("this work runs in the parent process; start it again in the child")
+        if self._runs_on.exiting:  # It may have been given up.
+            self._runs_on.add(self)
 
     async def owned(self, meanwhile: Callable[[], Awaitable[None]] | None = None) -> T:
         """Await the result. If the caller is cancelled, so is the work, and it is waited for."""

@@ -136,6 +136,24 @@ def test_a_timer_that_outlives_the_interpreter_does_not_crash_the_exit(before_ex
     assert (done.returncode, done.stdout) == (0, "ran\n" * (before_exit + at_exit)), done.stderr
 
 
+@pytest.mark.parametrize("awaited", [False, True])
+def test_work_that_is_slow_to_stop_does_not_crash_the_exit(awaited):
+    done = run_python(f"""{SLOW_EXIT}
+        from aioresilient._tasks import loop
+        loop._EXIT_GRACE = 0.5
+        async def work():
+            try:
+                await asyncio.sleep(600)
+            finally:
+                await asyncio.sleep(0.8)
+        if {awaited}:
+            atexit.register(lambda: print(task.block(60)))
+        task = loop.LoopTask(work)
+        run_blocking(lambda: asyncio.sleep(0))
+    """)
+    assert (done.returncode, done.stdout) == (0, "True\n" * awaited), done.stderr
+
+
 def test_a_forked_child_gets_its_own_loop_and_leaves_the_parents_work_alone():
     done = run_python(f"""{SLOW_TO_STOP}
         import os, signal, sys
