@@ -55,7 +55,9 @@ def _items(text: str) -> list[Item]:
                 raise _refusal(number, f"has {quoted(option[1])}; use only out, dir and checksum")
             if not items:
                 raise _refusal(number, "has an option before any URL; put it below its URL")
-            items[-1][2][option[1]] = option[2].strip()
+            value = option[2].strip()
+            if items[-1][2].setdefault(option[1], value) != value:
+                raise _refusal(number, f"gives {option[1]} a second time; keep one")
         else:
             items.append((number, _urls(number, line), {}))
     return items

@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 import click
 
 from aioresilient._api.configure import make_settings
-from aioresilient._api.defaults import with_defaults
+from aioresilient._api.defaults import check_workers, with_defaults
 from aioresilient._cli.documents import STANDARD_INPUT, read_document, read_manifests
 from aioresilient._cli.given import ARGUMENTS, option_warnings
 from aioresilient._cli.options import Options
@@ -92,6 +92,7 @@ def _for_first_argument(options: Options, output: Output) -> Invocation:
         settings = make_settings(
             token=options.token, connections=options.connections, max_rate=options.max_rate
         )
+        check_workers(settings)
     except ValueError as error:
         raise click.UsageError(str(error)) from None
     listed = options.input_file is not None
@@ -190,7 +191,7 @@ def _file_names(words: tuple[str, ...], invocation: Invocation) -> tuple[str, ..
     source = parse_source(first, revision=invocation.request.revision, endpoint=endpoint())
     if all(map(_SOURCE.fullmatch, words)) or not isinstance(source, RepoLocation):
         return ()
-    if len(words) == 1 and not _SOURCE_OR_FILE.fullmatch(words[0]):
+    if len(words) == 1 and not (invocation.request.include or _SOURCE_OR_FILE.fullmatch(words[0])):
         return words
 
     whole = invocation.with_request(include=(), exclude=(), weights=None, sha256=None)

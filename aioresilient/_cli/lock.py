@@ -45,6 +45,7 @@ def lock(output: Output, /, *, check: str | None, **parsed: Any) -> None:
     'get --manifest' then fetches the same bytes, even after the branch has moved. The manifest
     holds no token and no signed URL. With --check, SOURCE is by default the one that FILE names.
     """
+    from aioresilient._cli.running import capture_log
     from aioresilient._progress.summary import count
 
     if check is not None:
@@ -55,7 +56,10 @@ def lock(output: Output, /, *, check: str | None, **parsed: Any) -> None:
     invocation = _prepare(Options(**parsed), output)
     [resolved] = invocation.run(invocation.engine.resolve)
     manifest = _without_standard_output(resolved.locked())
-    output.write(manifest.to_json().encode())
+    with capture_log(verbose=False) as records:
+        output.write(manifest.to_json().encode())
+    for _, message in records:
+        output.warn(message)
     if resolved.single and resolved.manifest.files[0].urls[0].endswith("/"):
         output.warn("a web folder cannot be listed, so this pins its page; add --checksums")
     if unpinned := sum(entry.digest is None for entry in manifest.files):

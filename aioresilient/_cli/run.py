@@ -37,6 +37,7 @@ def run(output: Output, /, command: tuple[str, ...]) -> int:
     name = quoted(command[0])
     if not command[0]:
         raise click.UsageError("the command is empty; give one, as in: run -- python serve.py")
+    _check_variables()
     try:
         with signals.as_inherited():
             os.execvpe(command[0], command, {**os.environ, "PYTHONPATH": pythonpath()})
@@ -45,6 +46,16 @@ def run(output: Output, /, command: tuple[str, ...]) -> int:
     except OSError as error:
         message = f"{name} cannot be run ({error.strerror}); {_advice(command)}"
         return output.failure("UsageError", message, _CANNOT_EXECUTE)
+
+
+def _check_variables() -> None:
+    if any(name.startswith("AIORESILIENT_") for name in os.environ):  # Else spare the imports.
+        from aioresilient._api.defaults import check_variables
+
+        try:
+            check_variables()
+        except ValueError as error:
+            raise click.UsageError(str(error)) from None
 
 
 def _advice(command: tuple[str, ...]) -> str:

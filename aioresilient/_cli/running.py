@@ -42,7 +42,7 @@ def run(
 ) -> T:
     """The result of `job`. With `summary`, a success ends with a line of totals."""
     tracker = tracker or ProgressTracker()
-    with _capture_log(output.verbose) as records, _open_view(output, summary) as view:
+    with capture_log(output.verbose) as records, _open_view(output, summary) as view:
         work = LoopTask(lambda: job(tracker))
 
         def watch() -> None:
@@ -133,7 +133,7 @@ class _LogQueue(logging.Handler):
 
 
 @contextlib.contextmanager
-def _capture_log(verbose: bool) -> Iterator[collections.deque[tuple[int, str]]]:
+def capture_log(verbose: bool) -> Iterator[collections.deque[tuple[int, str]]]:
     logger = logging.getLogger("aioresilient")
     before, handler = logger.level, _LogQueue(logging.INFO if verbose else logging.WARNING)
     logger.setLevel(logging.INFO if verbose else before)

@@ -12,11 +12,15 @@ from aioresilient._engine.transfer import transfer
 from aioresilient._model.changes import Change, Changes
 from aioresilient._model.entry import Entry
 from aioresilient._model.events import FilesListed
-from aioresilient._model.location import locked_to
+from aioresilient._model.location import RepoLocation, locked_to, parse_source
 from aioresilient._model.manifest import Manifest
 from aioresilient._model.paths import quoted_list
+from aioresilient._model.request import Request
 from aioresilient._model.resolved import Resolved
+from aioresilient._model.select import matcher
+from aioresilient._model.tree import is_below
 from aioresilient._model.urls import redact
+from aioresilient._resolve.mirrors import endpoint_of
 from aioresilient.errors import ManifestError, NotFoundError
 
 _WEAK = ("md5", "sha1")
@@ -35,6 +39,7 @@ async def compare(
     call: Operation, lock: Manifest, list_files: Callable[[str], Awaitable[Manifest]]
 ) -> Changes:
     """How the call's one source differs from `lock`. It reads a file if only a hash can tell."""
+    _check_endpoint(call, lock)
     [resolved] = await call.resolve()
     source = resolved.manifest.source
     old = {entry.path: entry for entry in lock.files}
@@ -45,7 +50,8 @@ async def compare(
 
     same = {path: _is_same(old[path], new[path]) for path in both}
     files: dict[str, Change] = {path: "changed" for path in both if same[path] is False}
-    files |= {path: "removed" for path in old.keys() - both if not old[path].optional}
+    absent = {path for path in old.keys() - both if not old[path].optional}
+    files |= dict.fromkeys(_removed(absent, resolved, call.request), "removed")
     added, commits = new.keys() - both, None
     before, now = locked_to(lock.source), locked_to(source)
     if before and now and before.folder == now.folder:
@@ -63,6 +69,34 @@ async def compare(
             "make it again with hashes"
         )
     return Changes(now.repo if now else redact(source or "the source"), files, commits)
+
+
+def _check_endpoint(call: Operation, lock: Manifest) -> None:
+    """Another Hub may have another repository of that name, and only the user can say which."""
+    hub, locked, [source] = call.sources.hub, locked_to(lock.source), call.request.sources
+    if hub.is_chosen or locked is None or isinstance(source, Manifest):
+        return
+    made_at = next(filter(None, (endpoint_of(entry, locked) for entry in lock.files)), hub.endpoint)
+    on_hub = isinstance(parse_source(source, endpoint=hub.endpoint), RepoLocation)
+    if on_hub and made_at != hub.endpoint:
+        raise ManifestError(
+            f"the lock file was made at {redact(made_at)}; "
+            "set HF_ENDPOINT to that, or to the Hub to compare it with"
+        )
+
+
+def _removed(absent: set[str], resolved: Resolved, request: Request) -> list[str]:
+    """Those of these paths that the source lacks. The others have only not been chosen."""
+    pin = resolved.pin
+    listed = pin.files.keys() if pin else {entry.path for entry in resolved.listed}
+    included, excluded = matcher(request.include, absent), matcher(request.exclude, absent)
+    return [
+        path
+        for path in absent - listed
+        if is_below(path, pin.source.path if pin else "")
+        and (included(path) or not request.include)
+        and not excluded(path)
+    ]
 
 
 def _sizes_differ(old: Entry, new: Entry) -> bool:

@@ -111,4 +111,8 @@ class Request:
         joined = os.path.join(self.cwd, os.path.expanduser(path))
         if not os.path.isabs(joined):
             raise DiskError("the current folder no longer exists; change folder, or use full paths")
+        # The parent of a link is that of its target, which `normpath` does not know.
+        above, parent, below = f"{joined}/".rpartition("/../")
+        if parent:
+            joined = os.path.join(os.path.realpath(above + parent), below.lstrip("/"))
         return os.path.normpath(joined)

@@ -30,8 +30,7 @@ def mirrored(
     Another Hub holds the files under `repository`, which is pinned. Unless they were `listed` from
     a Hub in this call, a bare origin may just as well be a plain server, so it is tried both ways.
     """
-    several = len(request.sources) > 1
-    names_file = single and bool(request.mirrors) and not several
+    names_file = single and bool(request.mirrors) and not request.side_by_side
     url_makers: list[Callable[[Entry], str]] = []
     for mirror in map(parse_mirror, request.all_mirrors):
         base = mirror.base if repository is None else _filled_in(mirror.base, repository)
@@ -57,7 +56,7 @@ def mirrored(
     if not url_makers:
         return entries
     # Two folders may have the same paths, and then only a digest tells whose a mirror's file is.
-    needs_digest = several and not single
+    needs_digest = len(request.sources) > 1 and not single
     if needs_digest and request.mirrors and not all(entry.digest for entry in entries):
         logger.warning(
             "With several sources, mirrors serve only those files of a folder that have a digest; "
@@ -73,15 +72,20 @@ def mirrored(
 
 def at_endpoint(entries: Sequence[Entry], locked: RepoLocation, endpoint: str) -> tuple[Entry, ...]:
     """A lock file's entries, with `endpoint` in place of the one that it was made at."""
-    below_endpoint = files_url("", locked, locked.revision) + "/"
 
     def moved(entry: Entry) -> Entry:
-        old, found, rest = entry.urls[0].partition(below_endpoint)
-        if not found or old == endpoint or scheme_of(old) not in HTTP_SCHEMES:
+        old = endpoint_of(entry, locked)
+        if old is None or old == endpoint:
             return entry
-        return replace(entry, urls=(endpoint + found + rest,)).also_at(entry.urls[1:])
+        return replace(entry, urls=(endpoint + entry.urls[0][len(old) :],)).also_at(entry.urls[1:])
 
     return tuple(map(moved, entries))
+
+
+def endpoint_of(entry: Entry, locked: RepoLocation) -> str | None:
+    """The Hub at which a lock file's entry was made, unless it has been pointed elsewhere."""
+    endpoint, found, _ = entry.urls[0].partition(files_url("", locked, locked.revision) + "/")
+    return endpoint if found and scheme_of(endpoint) in HTTP_SCHEMES else None
 
 
 def _filled_in(base: str, repository: RepoLocation) -> str:

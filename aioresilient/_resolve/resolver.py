@@ -23,6 +23,7 @@ from aioresilient._model.request import Request, SourceLike, StrPath
 from aioresilient._model.resolved import Resolved
 from aioresilient._model.select import select
 from aioresilient._model.urls import check_url, is_local, redact, scheme_of
+from aioresilient._progress.log import logger
 from aioresilient._requests.metadata import MetadataRetrier
 from aioresilient._resolve.document import read_document
 from aioresilient._resolve.hints import explain, warn_if_manifest
@@ -176,6 +177,8 @@ def _with_file_options(request: Request, source: SourceLike, resolved: Resolved)
         raise ManifestError(
             f"the cache checks {files[0].path} by its git hash; drop sha256, or give a destination"
         )
+    if request.checksums is not None:
+        logger.warning("The checksum list is ignored: %s is checked by its SHA-256", name)
     manifest = resolved.manifest
     checked = Manifest(
         [replace(files[0], digest=digest)], name=manifest.name, source=manifest.source
@@ -185,8 +188,11 @@ def _with_file_options(request: Request, source: SourceLike, resolved: Resolved)
 
 def _without_destination(request: Request, listing: Listing, path: str) -> Listing:
     """A destination inside its source would be copied into itself, one level deeper each run."""
-    destination = os.path.realpath(folder_for(request, listing.name))
-    inside = os.path.relpath(destination, os.path.realpath(path)) + "/"
+    folders = folder_for(request, listing.name), request.absolute(request.to or ".")
+    inside = tuple(
+        os.path.relpath(os.path.realpath(folder), os.path.realpath(path)) + "/"
+        for folder in folders
+    )
     entries = tuple(entry for entry in listing.entries if not entry.path.startswith(inside))
     return Listing(listing.name, entries, single=False)
 

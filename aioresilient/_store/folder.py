@@ -25,6 +25,7 @@ from aioresilient._store.records import Records
 from aioresilient._store.repo_metadata import repo_metadata_in
 from aioresilient._store.state_folder import hide_from_git, remove_or_hide
 from aioresilient._store.update import Update
+from aioresilient.errors import DiskError
 
 RECORD_FROM = 4 << 20
 """A smaller file that has a digest is simply hashed again."""
@@ -100,8 +101,7 @@ class Folder(Layout):
             return False
         if entry.version is not None:
             return record.content == ContentId(identity_of(None, entry.urls[0]), entry.version)
-        identities = (identity_of(None, url) for url in entry.urls)
-        return record.recent and record.content.identity in identities
+        return record.recent and _is_from(record.content, entry)
 
     def known_version(self, entry: Entry) -> ContentId | None:
         status = status_of(f"{self.root}/{entry.path}")
@@ -126,14 +126,7 @@ class Folder(Layout):
         self._ownership.begin()
         if self._update.request.delete:
             # The others stay until the new version is whole, but these block its paths.
-            entries = self._update.entries
-            files = {entry.path for entry in entries}
-            folders = {folder for path in files for folder in _parents(path)}
-            self._ownership.delete(
-                file
-                for file in self._ownership.stale(entries)
-                if file.path in folders or not files.isdisjoint(_parents(file.path))
-            )
+            self._ownership.delete(self._ownership.blocking())
 
     def key(self, entry: Entry) -> str:
         return short_hash(entry.path)
@@ -154,7 +147,16 @@ class Folder(Layout):
         if entry.digest is None or status.st_size >= RECORD_FROM or self.record_all:
             self.records.add(entry.path, status, content)
         final = f"{self.root}/{entry.path}"
-        in_folder(final, lambda: os.replace(path, final))
+        try:
+            in_folder(final, lambda: os.replace(path, final))
+        except (IsADirectoryError, NotADirectoryError):
+            if not (self._ownership and (stale := self._ownership.blocking())):
+                raise
+            raise DiskError(
+                f"{printable(self.root)} holds {quoted_list([file.path for file in stale])} from "
+                "another version of its source, where this one needs the path; "
+                "add --delete (delete=True) to remove stale files"
+            ) from None
 
     def _still_holds(self, entry: Entry) -> bool:
         status = status_of(f"{self.root}/{entry.path}")
@@ -163,7 +165,8 @@ class Folder(Layout):
         if self.verified.get(entry.path) == _stamp(status):
             return True
         if entry.digest is None:  # Its source has confirmed it, or another call has fetched it.
-            return self.records.of(entry.path, status) is not None
+            record = self.records.of(entry.path, status)
+            return record is not None and _is_from(record.content, entry)
         return self.look(entry) is FileState.PRESENT
 
     def holds(self, entries: Sequence[Entry]) -> bool:
@@ -200,9 +203,9 @@ class Folder(Layout):
                     os.rmdir(folder)
 
 
+def _is_from(content: ContentId, entry: Entry) -> bool:
+    return content.identity in (identity_of(None, url) for url in entry.urls)
+
+
 def _stamp(status: os.stat_result) -> Stamp:
     return status.st_ino, status.st_mtime_ns
-
-
-def _parents(path: str) -> list[str]:
-    return [path[:at] for at, character in enumerate(path) if character == "/"]

@@ -88,6 +88,16 @@ class Ownership:
             return []
         return self._split(self._installed(self._receipt.read()), entries)[1]
 
+    def blocking(self) -> list[Installed]:
+        """The stale files that are where this version has a folder, or below one of its files."""
+        files = {entry.path for entry in self._update.entries}
+        folders = {folder for path in files for folder in _parents(path)}
+        return [
+            file
+            for file in self.stale(self._update.entries)
+            if file.path in folders or not files.isdisjoint(_parents(file.path))
+        ]
+
     def report(self, entries: Sequence[Entry]) -> list[Installed]:
         """`stale`, for a call that only looks."""
         stale = self.stale(entries)
@@ -200,3 +210,7 @@ class Ownership:
         """We make no links in a folder, so a link is the user's."""
         status = status_of(f"{self._root}/{path}", follow_symlinks=False)
         return status if status is not None and stat.S_ISREG(status.st_mode) else None
+
+
+def _parents(path: str) -> list[str]:
+    return [path[:at] for at, character in enumerate(path) if character == "/"]

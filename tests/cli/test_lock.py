@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from tests.support.data import blob, read_tree
+from tests.support.environment import dead_url
 from tests.support.locks import lock_of
 from tests.support.models import write_tree
 from tests.support.processes import run_cli
@@ -85,3 +86,49 @@ def test_no_connection_is_opened_ahead_where_no_file_is_fetched(command, hub):
     assert run_cli(*command, "org/model").returncode == 0
 
     assert hub.connections == len({request.connection for request in hub.requests})
+
+
+@pytest.mark.parametrize(
+    "choice",
+    [
+        ["--include", "config.json"],
+        ["--exclude", "*.bin"],
+        ["--weights", "safetensors"],
+        ["hf://org/model/config.json"],
+    ],
+)
+def test_a_file_that_the_check_leaves_out_is_not_called_removed(choice, hub, tmp_path):
+    files = {"config.json": b"{}", "model.safetensors": b"s", "pytorch_model.bin": b"p"}
+    hub.add("org/model", files)
+    (tmp_path / "m.lock").write_text(lock_of("org/model").to_json())
+
+    done = run_cli("lock", "--check", "m.lock", *choice, cwd=tmp_path)
+
+    assert (done.returncode, done.stdout) == (0, "")
+
+
+def test_a_chosen_file_that_a_folder_has_lost_is_called_removed(tmp_path):
+    write_tree(tmp_path / "m", {"a.json": b"a", "b.json": b"b", "c.txt": b"c"})
+    (tmp_path / "m.lock").write_text(run_cli("lock", "./m", "--hash", cwd=tmp_path).stdout)
+    (tmp_path / "m/b.json").unlink()
+
+    done = run_cli("lock", "--check", "m.lock", "--include", "*.json", cwd=tmp_path)
+
+    assert (done.returncode, done.stdout.split()) == (5, ["removed", "b.json"])
+
+
+def test_a_lock_is_not_checked_against_a_hub_that_nobody_named(hub, tmp_path):
+    hub.add("org/model", FILES)
+    (tmp_path / "m.lock").write_text(lock_of("org/model").to_json())
+    unset = {"HF_ENDPOINT": None, "HTTPS_PROXY": dead_url()}
+
+    done = run_cli("lock", "--check", "m.lock", "--timeout", "5", cwd=tmp_path, env=unset)
+
+    assert done.returncode == 2
+    assert f"made at {hub.url}; set HF_ENDPOINT" in done.stderr
+
+
+def test_a_dropped_query_is_a_warning_like_any_other(server):
+    done = run_cli("lock", server.put("/a.bin", b"a") + "?key=part-1")
+
+    assert "warning: The query of" in done.stderr

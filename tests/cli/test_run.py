@@ -91,3 +91,12 @@ print(file_download.__file__, type(file_download.__loader__).__name__)
     path = Path(huggingface_hub.__file__).with_name("file_download.py")
     assert done.stdout.split() == [os.fspath(path), "SourceFileLoader"]
     assert f"{sys.executable} cannot import aioresilient" in done.stderr
+
+
+@pytest.mark.parametrize("name", ["MIRRORS", "PREFER_MIRRORS", "MAX_RATE", "WORKERS"])
+@pytest.mark.parametrize("command", [["run", "--", "true"], ["get", "org/model"]])
+def test_a_bad_variable_is_refused_at_the_start(command, name):
+    done = run_cli(*command, env={f"AIORESILIENT_{name}": "ftp://many"})
+
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert f"AIORESILIENT_{name}" in done.stderr

@@ -139,3 +139,35 @@ def test_a_snapshot_with_a_failure_gets_no_ref(hub, hub_cache):
 
     assert len(list(hub_cache.glob("*/blobs/*"))) == len(MODEL) - 1
     assert not list(hub_cache.glob("*/refs/*"))
+
+
+def test_a_mirror_is_a_folder_for_a_list_of_one_url_too(get, server, make_server, tmp_path):
+    mirror = make_server()
+    mirror.put("/files/data", b"data")
+    options = "--mirror", mirror.put("/files", b"<a href=data>"), "--prefer-mirrors"
+
+    assert get(*options, listing=server.put("/data", b"data"))[0] == 0
+
+    assert read_tree(tmp_path / "out") == {"data": b"data"}
+
+
+def test_the_first_of_two_checksums_is_not_dropped(get, server):
+    options = "".join(f"\n  checksum=sha-256={sha256(each)}" for each in (b"other", b"a"))
+
+    status, _, error = get(listing=server.put("/a", b"a") + options)
+
+    assert (status, "line 3 of the input file gives checksum" in error) == (2, True)
+
+
+def test_a_file_name_must_match_even_if_a_pattern_does(get, hub):
+    hub.add("org/model", MODEL)
+
+    assert get("org/model", "absent.json", "--include", WEIGHTS)[0] == 3
+
+
+def test_a_listed_digest_that_sha256_replaces_is_warned_of(get, server, tmp_path):
+    (tmp_path / "MD5SUMS").write_text(f"{'0' * 32}  a.bin\n")
+
+    done = get(server.put("/a.bin", b"a"), "--checksums", "MD5SUMS", "--sha256", sha256(b"a"))
+
+    assert (done[0], "warning: The checksum list is ignored" in done[2]) == (0, True)

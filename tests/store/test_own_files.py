@@ -9,7 +9,7 @@ import pytest
 
 from aioresilient import Client, Manifest, start_prefetch, sync
 from aioresilient._cli.app import run_command
-from aioresilient.errors import DiskError, ManifestError, NotFoundError
+from aioresilient.errors import DiskError, ManifestError, NotFoundError, TransferError
 from tests.support.data import KiB, blob, read_tree, sha256
 from tests.support.models import held, write_tree
 from tests.support.waiting import wait_until
@@ -207,3 +207,31 @@ def test_git_does_not_see_the_state_folder(hub, here, to):
     sync.prefetch("org/model", to)
     untracked = subprocess.check_output(["git", "ls-files", "-o", "--exclude-standard"], text=True)
     assert sorted(line.removeprefix("new/") for line in untracked.split()) == sorted(FILES)
+
+
+def test_two_sources_whose_folders_are_one_do_not_both_succeed(tmp_path):
+    write_tree(tmp_path, {"a/weights": b"a", "b/weights": b"b", "out/a/notes": b""})
+    (tmp_path / "out/b").symlink_to("a")
+
+    with pytest.raises(TransferError):
+        sync.prefetch([tmp_path / "a", tmp_path / "b"], tmp_path / "out")
+
+
+def test_the_parent_of_a_link_is_that_of_its_target(tmp_path):
+    write_tree(tmp_path, {"releases/7/app": b"", "releases/new": b"new", "new": b"other"})
+    write_tree(tmp_path, {"model": b"mine"})
+    (tmp_path / "current").symlink_to("releases/7")
+
+    path = sync.fetch(tmp_path / "current/../new", tmp_path / "current/../model")
+
+    assert (path, path.read_bytes()) == (tmp_path / "releases/model", b"new")
+    assert (tmp_path / "model").read_bytes() == b"mine"
+
+
+def test_a_source_that_holds_the_destination_does_not_take_in_the_other_sources(tmp_path):
+    write_tree(tmp_path, {"a/one": b"1", "b/two": b"2"})
+
+    for _ in range(2):
+        sync.prefetch([tmp_path / "a", tmp_path / "b"], tmp_path / "a/out")
+
+    assert read_tree(tmp_path / "a/out/a") == {"one": b"1"}

@@ -236,3 +236,13 @@ def test_but_not_if_the_source_has_them_too(hub, to, caplog):
     hub.add("org/model", {OLD: b"one", "pytorch_model.bin": b"two"})
     sync.prefetch("org/model", write_tree(to, {OLD: b"one"}), weights="pytorch")
     assert not caplog.messages
+
+
+@pytest.mark.parametrize(("old", "new"), [("vae", "vae/a.bin"), ("vae/a.bin", "vae")])
+def test_a_stale_file_that_blocks_a_path_is_named_with_the_remedy(old, new, hub, tmp_path):
+    repo = hub.add("org/model", {old: b"old"})
+    sync.prefetch("org/model", tmp_path)
+    repo.commit({old: None, new: b"new"})
+
+    with pytest.raises(DiskError, match=f"'{old}'.* --delete"):
+        sync.prefetch("org/model", tmp_path)
