@@ -40,6 +40,12 @@ async def list_by_checksums(
         _logger.warning("%s is signed, but its PGP signature was not checked", what)
     one_file = await disk_threads.run(_is_file_by_name, base, url, checksums)
     if not (await _serves_file(base, source, retrier) if one_file is None else one_file):
+        if several:
+            _logger.warning(
+                "%s is the list for each source, so every folder gets the same files; "
+                "fetch one source at a time",
+                what,
+            )
         return Listing(name, await disk_threads.run(checksums.entries, base), single=False)
     sidecar = file_name(url).rpartition(".")[0] == name  # As app.tar.sha256 is for app.tar.
     digest = await disk_threads.run(lambda: checksums.digest_of(name, any_name=sidecar))

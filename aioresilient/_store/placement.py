@@ -108,20 +108,32 @@ def _place(request: Request, resolved: Resolved, hub_cache: CacheSettings) -> Pl
         path = _file_path(request, manifest.files[0].path.rpartition("/")[2])
         root, file_name = os.path.split(path)
         check_path(file_name, "the destination")
-        entries = (replace(manifest.files[0], path=file_name),)
+        entries = _not_mirrored_by(root, [replace(manifest.files[0], path=file_name)])
         commit = pin.commit if pin and (entries[0].size or 0) >= RECORD_FROM else None
         update = Update(request, entries, commit=commit)
         return Placement(plain(root, update=update), entries, path, name, blobs)
     root = folder_for(request, manifest.name or "files")
     if os.path.exists(root) and not os.path.isdir(root):
         raise DiskError(f"{root} is a file, but {name} needs a folder; choose another destination")
-    update = Update(request, manifest.files, resolved)
+    entries = _not_mirrored_by(root, manifest.files)
+    update = Update(request, entries, resolved)
     if request.lock_beside:  # Other programs must see the locks, so nothing is staged.
         layout: Layout = plain(root, update=update)
     else:
         layout = folder_at(root, pin, distrust=request.distrust, update=update)
     result, named = os.path.join(root, below), update.source is not None
-    return Placement(layout, manifest.files, result, name, blobs, named)
+    return Placement(layout, entries, result, name, blobs, named)
+
+
+def _not_mirrored_by(root: str, entries: Sequence[Entry]) -> tuple[Entry, ...]:
+    """Without a digest, an outdated file would pass for its source's if it were its own mirror."""
+
+    def without_itself(entry: Entry) -> Entry:
+        if entry.digest or (path := os.path.join(root, entry.path)) not in entry.urls[1:]:
+            return entry
+        return replace(entry, urls=tuple(url for url in entry.urls if url != path))
+
+    return tuple(map(without_itself, entries))
 
 
 def cached_blobs(request: Request, resolved: Resolved, hub_cache: CacheSettings) -> str | None:

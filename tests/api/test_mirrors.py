@@ -162,3 +162,13 @@ def test_the_mirror_of_one_file_on_the_hub_names_that_file(hub, server, tmp_path
     hub.refuse(404, when="/resolve")
     mirror = server.put("/copy.bin", MODEL[WEIGHTS])
     assert sync.fetch(url, tmp_path, mirrors=mirror).read_bytes() == MODEL[WEIGHTS]
+
+
+@pytest.mark.parametrize("source", ["new", "new/notes"])
+def test_an_outdated_file_is_not_its_own_mirror(source, tmp_path):
+    write_tree(tmp_path, {"new/notes": b"new", "shared/notes": b"old"})
+    shared = tmp_path / "shared"
+
+    sync.prefetch(tmp_path / source, shared, mirrors=shared, prefer_mirrors=True)
+
+    assert read_tree(shared) == {"notes": b"new"}

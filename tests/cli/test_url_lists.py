@@ -171,3 +171,12 @@ def test_a_listed_digest_that_sha256_replaces_is_warned_of(get, server, tmp_path
     done = get(server.put("/a.bin", b"a"), "--checksums", "MD5SUMS", "--sha256", sha256(b"a"))
 
     assert (done[0], "warning: The checksum list is ignored" in done[2]) == (0, True)
+
+
+def test_one_checksum_list_for_two_folders_is_warned_of(get, server, tmp_path):
+    (tmp_path / "SUMS").write_text(f"{sha256(b'a')}  a.bin\n")
+    folders = [server.put(f"/{name}/a.bin", b"a").removesuffix("a.bin") for name in ("v1", "v2")]
+
+    status, _, error = get(*folders, "--checksums", "SUMS")
+
+    assert (status, error.count("every folder gets the same files")) == (0, 1)
