@@ -131,7 +131,7 @@ def _not_mirrored_by(root: str, entries: Sequence[Entry]) -> tuple[Entry, ...]:
     def without_itself(entry: Entry) -> Entry:
         if entry.digest or (path := os.path.join(root, entry.path)) not in entry.urls[1:]:
             return entry
-        return replace(entry, urls=tuple(url for url in entry.urls if url != path))
+        return replace(entry, urls=(entry.urls[0], *(url for url in entry.urls[1:] if url != path)))
 
     return tuple(map(without_itself, entries))
 
