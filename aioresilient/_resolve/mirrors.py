@@ -10,7 +10,7 @@ from aioresilient._model.location import HubMirror, RepoLocation, parse_mirror
 from aioresilient._model.mirror_names import PLACEHOLDER, may_mirror
 from aioresilient._model.paths import printable
 from aioresilient._model.request import Request
-from aioresilient._model.urls import HTTP_SCHEMES, is_local, join, redact, scheme_of
+from aioresilient._model.urls import HTTP_SCHEMES, file_name, is_local, join, redact, scheme_of
 from aioresilient._progress.log import logger
 from aioresilient._sources.hub import files_url
 from aioresilient.errors import ManifestError
@@ -30,7 +30,6 @@ def mirrored(
     Another Hub holds the files under `repository`, which is pinned. Unless they were `listed` from
     a Hub in this call, a bare origin may just as well be a plain server, so it is tried both ways.
     """
-    names_file = single and bool(request.mirrors) and not request.side_by_side
     url_makers: list[Callable[[Entry], str]] = []
     for mirror in map(parse_mirror, request.all_mirrors):
         base = mirror.base if repository is None else _filled_in(mirror.base, repository)
@@ -51,7 +50,7 @@ def mirrored(
         elif repository is not None and (folder := _cached_repository(base, repository)):
             url_makers.append(_in_cache(folder, repository.revision))
         else:
-            is_file = names_file and not _is_folder(base)
+            is_file = single and _names_file(request, base, entries[0])
             url_makers.append(_exactly(base) if is_file else _below(base))
     if not url_makers:
         return entries
@@ -122,6 +121,13 @@ def _below(base: str) -> Callable[[Entry], str]:
 
 def _exactly(url: str) -> Callable[[Entry], str]:
     return lambda _: url
+
+
+def _names_file(request: Request, base: str, entry: Entry) -> bool:
+    """The mirror of a list is most likely a folder, however long the list happens to be."""
+    if not request.mirrors or _is_folder(base):
+        return False
+    return not request.side_by_side or bool(request.sha256) or file_name(base) == entry.path
 
 
 def _is_folder(base: str) -> bool:

@@ -21,7 +21,7 @@ from aioresilient._store.leftovers import LOCK
 from aioresilient._store.lock import FileLock
 from aioresilient._store.overwrites import OverwriteGuard
 from aioresilient._store.ownership import Ownership
-from aioresilient._store.records import Records
+from aioresilient._store.records import Record, Records
 from aioresilient._store.repo_metadata import repo_metadata_in
 from aioresilient._store.state_folder import hide_from_git, remove_or_hide
 from aioresilient._store.update import Update
@@ -52,6 +52,8 @@ class Folder(Layout):
         """The files that this call has published, or found to be right."""
         self.record_all = update is not None and not update.may_overwrite
         """Record small files too, so that a later call can tell them from the user's."""
+        self._refetch = update is not None and distrust and update.request.fresh
+        """Only a digest spares a file that was there before this call."""
         self._pin = pin
         self._lock_beside = lock_beside
         self._update = update
@@ -96,7 +98,7 @@ class Folder(Layout):
 
     def _is_current(self, entry: Entry, status: os.stat_result) -> bool:
         """Without a digest: it is the listed version, or another process has only just got it."""
-        record = self.records.of(entry.path, status)
+        record = self._record_of(entry, status)
         if record is None:
             return False
         if entry.version is not None:
@@ -105,8 +107,12 @@ class Folder(Layout):
 
     def known_version(self, entry: Entry) -> ContentId | None:
         status = status_of(f"{self.root}/{entry.path}")
-        record = status and could_be(status, entry) and self.records.of(entry.path, status)
+        record = status and could_be(status, entry) and self._record_of(entry, status)
         return record.content if record and record.content.version else None
+
+    def _record_of(self, entry: Entry, status: os.stat_result) -> Record | None:
+        record = self.records.of(entry.path, status)
+        return None if record and self._refetch and not record.recent else record
 
     def stale(self, entries: Sequence[Entry]) -> list[Entry]:
         files = self._ownership.report(entries) if self._ownership else ()

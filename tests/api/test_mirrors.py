@@ -172,3 +172,11 @@ def test_an_outdated_file_is_not_its_own_mirror(source, tmp_path):
     sync.prefetch(tmp_path / source, shared, mirrors=shared, prefer_mirrors=True)
 
     assert read_tree(shared) == {"notes": b"new"}
+
+
+def test_a_mirror_with_the_name_of_a_listed_file_is_that_file(server, tmp_path):
+    mirror = server.put("/copies/a.bin", b"a")
+
+    [path] = sync.prefetch([f"{server.url}/gone/a.bin"], tmp_path, mirrors=mirror)
+
+    assert path.read_bytes() == b"a"

@@ -115,6 +115,21 @@ def test_an_hf_download_command_line_works(hub, tmp_path):
     assert read_tree(tmp_path) == only("config.json")
 
 
+@pytest.mark.parametrize("kind", ["url", "folder"])
+def test_force_download_trusts_no_validator(kind, server, tmp_path):
+    def publish(content):
+        if kind == "url":
+            return server.put("/a.bin", content, {"ETag": '"same"'})
+        (file := tmp_path / "source/a.bin").parent.mkdir(exist_ok=True)
+        file.write_bytes(content)
+        os.utime(file, (1, 1))
+        return file.parent
+
+    succeed("get", publish(b"old"), "--to", f"{tmp_path}/out/")
+    succeed("get", publish(b"new"), "--to", f"{tmp_path}/out/", "--force-download")
+    assert (tmp_path / "out/a.bin").read_bytes() == b"new"
+
+
 def test_force_download_replaces_a_damaged_file(repo):
     path = Path(succeed("get", "org/model", "config.json").stdout.strip())
     path.write_bytes(b"[]")
