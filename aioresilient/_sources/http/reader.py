@@ -11,13 +11,14 @@ from aioresilient._http.response import Body, Response, read_up_to, transient_er
 from aioresilient._http.status import SUCCESS, refusal
 from aioresilient._model.failures import TransientError
 from aioresilient._model.ranges import ByteRange
+from aioresilient._model.refusals import unexplained
 from aioresilient._model.scheduler import LONGEST_REQUEST
 from aioresilient._model.urls import file_name, origin_of, redact
 from aioresilient._sources.base import Reply
 from aioresilient._sources.http import web_pages
 from aioresilient._sources.http.redirects import RedirectCache
 from aioresilient._sources.http.validators import VersionCheck, is_weak, version_of
-from aioresilient.errors import IntegrityError
+from aioresilient.errors import IntegrityError, TransferError
 
 _CONTENT_RANGE = re.compile(
     r"bytes[ =]*(?:([0-9]{1,19})-([0-9]{1,19})|\*) */ *(?:([0-9]{1,19})|\*)", re.IGNORECASE
@@ -26,6 +27,8 @@ _SUFFIXES = {"gzip": (".gz", ".tgz", ".svgz"), "zstd": (".zst",), "br": (".br",)
 _GZIP_MAGIC = b"\x1f\x8b"
 _SAMPLE = 4096
 _RANGE_REFUSED = (400, 416, 501)
+_PLAIN_EVERY = 3
+"""While all ranged requests fail, every so many tries is a plain request."""
 
 
 @dataclass(slots=True)
@@ -93,6 +96,9 @@ class HttpReader:
         self._version = VersionCheck(self.name, version)
         self._has_digest = has_digest
         self._ranges_work = True
+        self._failures = 0
+        """In a row, before any range has been served."""
+        self._has_served_range = False
         self._url = url
         self._saved_as = saved_as
         self._is_the_file = False
@@ -123,15 +129,18 @@ class HttpReader:
             with contextlib.closing(await self._open_range_or_whole(None)) as whole:
                 start = await whole.peek(web_pages.SAMPLE)
         if stand_in := web_pages.stand_in(start):
-            raise IntegrityError(
+            error = IntegrityError(
                 f"{self.name:.200} answered with {stand_in} and not the file; "
                 "log in, or use the direct download link"
             )
+            # A firewall may turn a `Range` header away with a page.
+            raise error if span is None or reply.ranged else unexplained(error)
         self._is_the_file = True
 
     async def _open_range_or_whole(self, span: ByteRange | None) -> HttpReply:
         if span is not None and self._ranges_work:
-            if reply := await self._open(span):
+            open_range = self._open if self._has_served_range else self._open_first_range
+            if reply := await open_range(span):
                 return reply
             self._ranges_work = False
         if reply := await self._open(None):
@@ -140,6 +149,26 @@ class HttpReader:
         raise TransientError(
             f"{self.name:.200}: the reply does not say which part of the file it holds"
         )
+
+    async def _open_first_range(self, span: ByteRange) -> HttpReply | None:
+        """Some servers fail on `Range` in a way that looks like an outage: by a 500, or a reset."""
+        plain = None
+        try:
+            if (self._failures + 1) % _PLAIN_EVERY == 0:
+                with contextlib.suppress(TransferError):  # A huge file may come only in ranges.
+                    plain = await self._open(None)
+            reply = await self._open(span)  # Also beside a plain reply: an outage may have ended.
+        except TransientError as error:
+            self._failures = 0 if error.pushback or plain else self._failures + 1
+            if plain is None:
+                raise
+            reply, plain = plain, None
+        finally:
+            if plain is not None:
+                self._failures = 0
+                plain.close()
+        self._has_served_range |= reply is not None and reply.ranged
+        return reply
 
     async def _open(self, span: ByteRange | None) -> HttpReply | None:
         """None if there is no telling where the reply's bytes belong."""
