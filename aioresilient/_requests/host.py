@@ -24,6 +24,8 @@ class SlotOwner:
 
     slots = 0
     """How many it holds."""
+    turns_lost = 0
+    """How many it has had to give to another caller before their first byte."""
 
 
 @dataclass(slots=True, eq=False)
@@ -64,9 +66,9 @@ class Slot:
     @property
     def preemptible(self) -> bool:
         """It can be interrupted, and nothing that it has received would be lost."""
-        unanswered = self.answered_at is None and self.waiting_since is not None
+        waiting = self.waiting_since is not None and not (self.answered_at and self.received)
         resumable = self.replaceable and self.received > 0
-        return self.timer is not None and not self.preempted and (unanswered or resumable)
+        return self.timer is not None and not self.preempted and (waiting or resumable)
 
     def preempt(self) -> None:
         self.preempted = True
@@ -141,6 +143,9 @@ class Host:
 
     def has_room(self, now: float) -> bool:
         return len(self.slots) < self.adaptive_limit.allowed(now) and now >= self.paused_until
+
+    def is_refusing(self, now: float) -> bool:
+        return self.adaptive_limit.allowed(now) < self.adaptive_limit.limit
 
     def adapt(self, now: float) -> None:
         """Move the limit on connections."""

@@ -2,7 +2,8 @@
 
 A transfer queues for one slot at a time and gives it back after each range, so files take turns.
 A free slot goes to the caller who holds fewest. One who has waited too long takes a slot from
-whoever holds clearly more. A slot comes with one buffer, which is what bounds the engine's memory.
+whoever holds clearly more, or else gets a first one beyond the host's limit. A slot comes with one
+buffer, which is what bounds the engine's memory.
 """
 
 import asyncio
@@ -189,8 +190,19 @@ class ConnectionLimiter:
             slots = (slot for holder in holders for slot in holder.slots if slot.preemptible)
             yielding = [slot for slot in slots if _must_yield(slot, waiter, host, now)]
             if yielding:
-                max(yielding, key=lambda s: (s.caller.slots, s.owner.slots, -s.received)).preempt()
+                slot = max(yielding, key=lambda s: (s.caller.slots, s.owner.slots, -s.received))
+                slot.owner.turns_lost += not slot.received
+                slot.preempt()
                 return
+            while self._may_exceed_limit(host, now):
+                self._grant_next(host)
+
+    def _may_exceed_limit(self, host: Host, now: float) -> bool:
+        """For a caller's first request to it. Half of all slots are left for other hosts."""
+        if not host.queue or self.spare <= self.ceiling // 2 or host.is_refusing(now):
+            return False
+        caller = host.queue.next_caller()
+        return all(slot.caller is not caller for slot in host.slots)
 
 
 def _claim_to_a_slot(host: Host) -> tuple[int, int, float]:
@@ -221,6 +233,8 @@ def _must_yield(slot: Slot, waiter: Waiter, host: Host, now: float) -> bool:
         return False
     if len(slot.host.slots) > len(host.slots) + 1:
         return True
-    # Two callers that could only swap a single slot back and forth do so less often.
+    # Two callers that could only swap a single slot back and forth do so less often. A turn that
+    # was too short for a first byte doubles the next, or a slow server would never get to answer.
     may_swap = bool(slot.received) or slot.host is not host
-    return may_swap and now - max(waiter.since, slot.opened_at) > 8 * _STARVED_AFTER
+    turn = 8 * _STARVED_AFTER * (1 if slot.received else 1 << min(slot.owner.turns_lost, 10))
+    return may_swap and now - max(waiter.since, slot.opened_at) > turn

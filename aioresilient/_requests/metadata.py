@@ -1,9 +1,11 @@
 """Requests that move no file's bytes, such as for a page of a listing."""
 
+import asyncio
 import contextlib
+import math
 from collections.abc import Awaitable, Callable
 from time import monotonic
-from typing import Self, TypeVar, cast
+from typing import Self, TypeVar
 
 from aioresilient._progress.counters import Counters
 from aioresilient._requests.host import Host, Slot, SlotOwner
@@ -33,25 +35,35 @@ class MetadataRetrier:
         retry = _TimedRetry(limits, limits.limiter.host(host), self._counters, name, timer)
         exceeded = 0.0
 
-        async def attempt(slot: Slot) -> T:
+        async def attempt(slot: Slot) -> list[T]:
+            """The result, or nothing if it has given its slot to another caller."""
             nonlocal exceeded
             retry.queueing.close()
             timeout, since = retry.read_timeout(exceeded), monotonic()
+            slot.note_request(math.inf)  # The request times its own silences.
             try:
-                result = await request(timeout)
+                async with asyncio.timeout(None) as slot.timer:
+                    result = await request(timeout)
+            except TimeoutError:
+                if slot.preempted:
+                    return []
+                raise
             except (NotFoundError, AccessDeniedError):
                 timer.note_reply(monotonic() - since)
                 raise
             finally:
+                slot.timer = None
                 if (waited := monotonic() - since) >= 0.9 * timeout:
                     exceeded = waited
             timer.note_reply(waited)
             slot.host.answered = True
             slot.host.note_success()
-            return result
+            return [result]
 
         with timer.running(), retry.queueing:
-            return cast(T, await retry.run(attempt))
+            while not (results := await retry.run(attempt)):
+                pass
+        return results[0]
 
 
 class _TimedRetry(RequestRetry):

@@ -26,6 +26,7 @@ from aioresilient._retry import (
     is_transient,
 )
 from aioresilient._retry.decision import LONGEST_ASKED_WAIT
+from aioresilient._tasks.caller import current_caller
 from aioresilient.errors import (
     AccessDeniedError,
     CircuitOpenError,
@@ -77,6 +78,10 @@ class RequestRetry(Retryable):
         self._queued = 0.0
         self._has_failed = False
         self._refusals = RefusalHistory()
+        self._refused_beside = math.inf
+        """The fewest other requests that were open to the host when it refused this one."""
+        self._turns_awaited = 0
+        """Refusals while the host was serving another file of the same caller."""
 
     async def run(self, request: Callable[[Slot], Awaitable[T]]) -> T | None:
         """`request` makes one try. The result is None if `ready` has called the attempts off."""
@@ -131,7 +136,7 @@ class RequestRetry(Retryable):
 
     @property
     def shared_progress(self) -> int:
-        return self._counters.moved
+        return self._counters.moved + self._turns_awaited
 
     @property
     def queued(self) -> float:
@@ -199,14 +204,26 @@ class RequestRetry(Retryable):
         self._has_failed = True
         self._counters.retries += 1
         if isinstance(error, TransientError) and error.pushback:
-            host.answered = True
-            host.adaptive_limit.note_refusal(now, others=len(host.slots) - 1)
+            self._note_refusal(now)
         pause = _asked(error) if _asked(error) <= LONGEST_ASKED_WAIT else 0.0
         if pause and host.paused_until <= now:
             logger.warning("%s asks for a pause of %.0f s", host.name, pause)
         self._limits.limiter.note_failure(host, pause)
         if pause:
             self._show_pause()
+
+    def _note_refusal(self, now: float) -> None:
+        host, caller = self._host, current_caller.get()
+        host.answered = True
+        # Only news lowers the cap, or one file that is always refused would slow all others.
+        if (others := len(host.slots) - 1) < self._refused_beside:
+            self._refused_beside = others
+            host.adaptive_limit.note_refusal(now, others)
+        if self._give_up_after == math.inf:  # Or else another mirror is the quicker remedy.
+            self._turns_awaited += any(
+                slot.received and slot.caller is caller and slot.owner is not self._owner
+                for slot in host.slots
+            )
 
     def _show_pause(self) -> None:
         left = self._host.paused_until - monotonic()

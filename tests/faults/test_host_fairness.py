@@ -44,15 +44,71 @@ async def test_a_file_comes_beside_six_models_of_slow_shards(
     assert read_tree(folder) == {NAME: CONTENT}
 
 
-async def test_a_silent_host_gives_up_a_connection_for_another(make_server, tmp_path):
+SILENCES = pytest.mark.parametrize(
+    ("source", "silence"),
+    [
+        ("{url}/files/of/stuck{n}.bin", {"delay": 600}),
+        ("{url}/files/of/stuck{n}.bin", {"stall_after": 0}),
+        ("org/stuck{n}", {"delay": 600}),
+    ],
+    ids=["head", "body", "listing"],
+)
+
+
+def start_stuck(shared, server, source, count, folder):
+    for n in range(count):
+        server.put(f"files/of/stuck{n}.bin", b"content")
+    sources = (source.format(url=server.url, n=n) for n in range(count))
+    return [shared.start_prefetch(each, folder / str(n)) for n, each in enumerate(sources)]
+
+
+@SILENCES
+async def test_a_silent_host_gives_up_a_connection_for_another(
+    make_server, tmp_path, source, silence
+):
     silent, other = make_server(), make_server()
-    silent.bend(delay=600)
-    async with client(connections=4, read=600) as shared:
-        jobs = [shared.start_prefetch(f"{silent.url}/{n}", tmp_path / str(n)) for n in range(12)]
+    silent.bend(**silence)
+    async with client(connections=4, read=600, endpoint=silent.url) as shared:
+        jobs = start_stuck(shared, silent, source, 12, tmp_path)
         await async_wait_until(lambda: silent.active == 4)
-        path = await shared.fetch(other.put(NAME, CONTENT), tmp_path, timeout=60)
+        path = await shared.fetch(other.put(NAME, CONTENT), tmp_path, timeout=20)
         assert not any(job.done() for job in jobs)
     assert path.read_bytes() == CONTENT
+
+
+@SILENCES
+async def test_silent_requests_keep_no_caller_from_their_host(server, tmp_path, source, silence):
+    server.bend(when="stuck", **silence)
+    async with client(read=600, endpoint=server.url) as shared:
+        jobs = start_stuck(shared, server, source, 24, tmp_path)
+        await async_wait_until(lambda: server.active >= 16)
+        folder = await shared.prefetch(serve(server, {NAME: CONTENT}), tmp_path / "new", timeout=20)
+        assert not any(job.done() for job in jobs)
+    assert read_tree(folder) == {NAME: CONTENT}
+
+
+async def test_callers_that_take_turns_at_one_connection_outwait_slow_servers(
+    make_server, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("aioresilient._requests.limiter._STARVED_AFTER", 0.02)
+    servers = [make_server(), make_server()]
+    for server in servers:
+        server.bend(delay=0.6)
+    async with client(connections=1) as shared:
+        urls = [server.put(f"{server.port}.bin", CONTENT) for server in servers]
+        paths = await asyncio.gather(*(shared.fetch(url, tmp_path, timeout=20) for url in urls))
+    assert [path.read_bytes() for path in paths] == [CONTENT] * 2
+
+
+async def test_a_file_that_is_always_refused_leaves_others_their_connections(server, tmp_path):
+    files = {f"{n}.bin": blob(KiB, n) for n in range(8)}
+    server.refuse(503, when="broken")
+    server.bend(delay=600, when="healthy")
+    async with client(read=600) as shared:
+        broken = shared.start_prefetch(f"{server.url}/broken", tmp_path / "broken")
+        await async_wait_until(lambda: broken.progress.retries)
+        shared.start_prefetch(serve(server, files, "healthy"), tmp_path / "healthy")
+        await async_wait_until(lambda: len(server.matching("healthy")) == len(files))
 
 
 @pytest.mark.parametrize("call", ["pwrite", "fsync", "open"])

@@ -12,12 +12,14 @@ from tests.support.data import KiB, MiB, blob, read_tree
 from tests.support.kinds import (
     BRISK,
     NAME,
+    client,
     download,
     download_all,
     kinds,
     manifest_of,
     split_at_once,
 )
+from tests.support.waiting import wait_until
 
 CONTENT = blob(24 * MiB)
 SMALL_FILES = {f"{n}.json": blob(20 * KiB, n) for n in range(60)}
@@ -162,6 +164,47 @@ def test_a_server_that_forbids_ranges_gets_a_plain_request(kind, server, tmp_pat
     policy = Retry(backoff=BRISK, on_retry=retries.append)
     assert download(manifest, tmp_path, retry=policy) == kind.content
     assert (len(server.requests), len(retries)) == (2, 1)
+
+
+@kinds(large=True)
+@pytest.mark.parametrize("fault", [500, 502, "drop", "page"])
+def test_a_server_that_fails_on_ranges_gets_a_plain_request(kind, server, tmp_path, fault):
+    manifest, ranged = kind.serve(server), {"when": lambda request: request.range}
+    if fault == "drop":
+        server.bend(drop=True, **ranged)
+    elif fault == "page":
+        server.refuse(200, {"Content-Type": "text/html"}, body=b"<title>Rejected", **ranged)
+    else:
+        server.refuse(fault, **ranged)
+    assert download(manifest, tmp_path, retry=Retry(attempts=3, backoff=BRISK)) == kind.content
+
+
+@pytest.mark.parametrize("failures", [2, 3])
+@pytest.mark.parametrize("needs_ranges", [False, True])
+def test_an_outage_is_not_taken_for_a_lack_of_ranges(server, tmp_path, failures, needs_ranges):
+    server.put(NAME, CONTENT)
+    server.refuse(500, times=failures)
+    server.refuse(400, when=lambda request: needs_ranges and not request.range)
+    server.bend(stall_after=MiB, when=lambda request: not request.range)
+    assert download(large_file_at(server.url), tmp_path, read=600) == CONTENT
+
+
+@pytest.mark.parametrize("status", [403, 503])
+def test_a_file_waits_for_as_long_as_another_has_the_only_connection(server, tmp_path, status):
+    files = {name: blob(100 * KiB, name) for name in ("first.bin", "second.bin")}
+    for name, content in files.items():
+        server.put(name, content)
+    begun, go_on = threading.Event(), threading.Event()
+    server.bend(stall_after=KiB, until=go_on, when="first")
+    server.refuse(status, when="second", times=12)
+    server.bend(lambda *_: begun.wait(60), when="second")
+    with client(retry=Retry(attempts=3, backoff=BRISK)) as made:
+        job = made.start_prefetch(manifest_of(files, bases=[server.url]), tmp_path, timeout=60)
+        wait_until(lambda: job.progress.bytes_done)
+        begun.set()
+        wait_until(lambda: job.done() or job.progress.files_done)
+        go_on.set()
+        assert read_tree(job.result()) == files
 
 
 def test_a_policy_of_one_attempt_gets_the_denial_and_no_second_request(server, tmp_path):
