@@ -1,5 +1,6 @@
 """The cookies of one file's requests. They are never stored, nor shared with another file."""
 
+import re
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -47,9 +48,18 @@ def _parse_into(jar: "CookieJar", address: Address, lines: str) -> None:
 
     headers = Message()
     for line in lines.split("\n"):
-        headers["Set-Cookie"] = line
+        headers["Set-Cookie"] = _without_odd_attributes(line, address.origin.host)
     response: Any = SimpleNamespace(info=lambda: headers)
     jar.extract_cookies(response, _as_request(address))
+
+
+def _without_odd_attributes(line: str, host: str) -> str:
+    """`http.cookiejar` drops a whole cookie for these, where curl and browsers ignore them."""
+    dotless = "" if "." in host else re.escape(host)
+    odd = rf"(?i)version=.*|max-age=(?!-?[0-9]+$).*|domain=\.?({dotless})?"
+    cookie, *attributes = line.split(";")
+    kept = (each for each in attributes if not re.fullmatch(odd, each.replace(" ", "")))
+    return ";".join([cookie, *kept])
 
 
 def _as_request(address: Address) -> "Request":
