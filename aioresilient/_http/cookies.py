@@ -54,11 +54,12 @@ def _parse_into(jar: "CookieJar", address: Address, lines: str) -> None:
 
 
 def _without_odd_attributes(line: str, host: str) -> str:
-    """`http.cookiejar` drops a whole cookie for these, where curl and browsers ignore them."""
+    """`http.cookiejar` loses a cookie to these, and to a quoted path, where curl keeps it."""
     dotless = "" if "." in host else re.escape(host)
-    odd = rf"(?i)version=.*|max-age=(?!-?[0-9]+$).*|domain=\.?({dotless})?"
+    odd = rf"(?i)max-age=(?!-?[0-9]+$).*|domain=\.?({dotless})?"
     cookie, *attributes = line.split(";")
-    kept = (each for each in attributes if not re.fullmatch(odd, each.replace(" ", "")))
+    unquoted = (each.replace('"', "") for each in attributes)
+    kept = (each for each in unquoted if not re.fullmatch(odd, each.replace(" ", "")))
     return ";".join([cookie, *kept])
 
 

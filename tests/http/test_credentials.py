@@ -61,10 +61,10 @@ async def test_a_cookie_lasts_for_one_files_requests(session, server, locate):
         await read(reader_of(session, url))
 
 
-@pytest.mark.parametrize("attribute", ['Version="1"', "Max-Age=3600.5", "Domain=", "domain=.Nexus"])
+@pytest.mark.parametrize("attribute", ['Path="/"', "Max-Age=3600.5", "Domain=", "domain=.Nexus"])
 async def test_an_odd_attribute_does_not_lose_a_cookie(follow, attribute):
     urls = ["https://nexus/", "https://nexus/x", "https://other/"]
-    seen = await follow(urls, None, [f"id=1; {attribute}; Path=/".encode()])
+    seen = await follow(urls, None, [f"id=1; {attribute}".encode()])
     assert [headers.get("Cookie") for headers in seen[1:]] == ["id=1", None]
 
 
