@@ -77,6 +77,8 @@ def redirected(address: Address, location: str) -> Address:
             f"{redact(address.url):.200} redirects to something that is not an http(s) URL; "
             "check the URL"
         ) from None
+    if "/." in new.target and "?" not in new.target:  # A signature may cover the path as it is.
+        new = new._replace(target=urljoin("http://_", f"/.{new.target}").removeprefix("http://_"))
     if new.login is None and new.origin.inherits_from(address.origin):
         return new._replace(login=address.login)
     return new

@@ -9,7 +9,13 @@ import httpx2
 
 from aioresilient._http.address import Address, Origin
 from aioresilient._http.proxies import refused_by_proxy, unusable_proxy
-from aioresilient._http.response import READ_BATCH_SECONDS, Response, header_map, transient_error
+from aioresilient._http.response import (
+    READ_BATCH_SECONDS,
+    Response,
+    has_body,
+    header_map,
+    transient_error,
+)
 from aioresilient._http.tls import Trust, chosen_trust, make_context, permanent_tls_error
 from aioresilient._http.transport import RequestBody
 from aioresilient._model.urls import origin_of, scheme_of
@@ -92,7 +98,7 @@ class HttpxTransport:
             request.extensions["trace"] = trace
             reply = await self._transport.handle_async_request(request)
             try:
-                head.set_result(_HttpxResponse(address, reply, chunks))
+                head.set_result(_HttpxResponse(request.method, address, reply, chunks))
                 assert isinstance(reply.stream, httpx2.AsyncByteStream)
                 async for chunk in reply.stream:
                     if chunk:
@@ -109,12 +115,15 @@ class HttpxTransport:
 
 
 class _HttpxResponse(Response):
-    def __init__(self, address: Address, reply: httpx2.Response, chunks: Chunks) -> None:
+    def __init__(
+        self, method: str, address: Address, reply: httpx2.Response, chunks: Chunks
+    ) -> None:
         super().__init__(address, reply.status_code, header_map(reply.headers.raw))
         self._task = asyncio.current_task()
         self._chunks = chunks
         self._pending = memoryview(b"")
         self._received = 0
+        self._expected = self.length if has_body(method, self.status) else 0
         self._end: bytes | Exception | None = None
 
     async def readinto(self, buffer: memoryview) -> int:
@@ -135,7 +144,7 @@ class _HttpxResponse(Response):
                     buffer[filled : filled + count] = self._pending[:count]
                     self._pending = self._pending[count:]
                     filled += count
-                if not self._pending and self._received == self.length:
+                if not self._pending and self._received == self._expected:
                     await self._next()  # The transport keeps a connection only at the very end.
         if not filled and isinstance(self._end, Exception):
             raise self._end
@@ -148,7 +157,7 @@ class _HttpxResponse(Response):
                 self._pending = memoryview(chunk)
                 self._received += len(chunk)
                 return True
-            short = not chunk and self._received < (self.length or 0)
+            short = not chunk and self._received < (self._expected or 0)
             self._end = transient_error(self.address, "the reply was cut short") if short else chunk
         return False
 

@@ -63,6 +63,11 @@ class Response(ABC):
         return bytes(body)
 
 
+def has_body(method: str, status: int) -> bool:
+    """If not, any `Content-Length` tells what a GET would have brought."""
+    return method not in ("HEAD", "CONNECT") and status not in (204, 304)
+
+
 async def read_up_to(body: Body, limit: int, into: bytearray) -> None:
     buffer = memoryview(bytearray(limit))
     while len(into) < limit and (count := await body.readinto(buffer[: limit - len(into)])):

@@ -108,7 +108,10 @@ async def test_we_refuse_what_curl_refuses(session, case):
 
 @pytest.mark.parametrize(
     "location",
-    ["b", "../b", "./b?x=1#part", "?x=1", "/b c", "/b%20c", "/é", "//{host}/b", "HTTP://{host}"],
+    [
+        *("b", "../b", "./b?x=1#part", "?x=1", "/b c", "/b%20c", "/é", "//{host}/b"),
+        *("HTTP://{host}", "/x/../b", "http://{host}//x/./../.b/."),
+    ],
 )
 async def test_a_redirect_leads_where_it_leads_curl(session, server, location):
     location = location.format(host=f"{server.host}:{server.port}").encode().decode("latin-1")

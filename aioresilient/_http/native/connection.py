@@ -8,7 +8,13 @@ from contextlib import aclosing
 from aioresilient._http.address import Address, Origin, basic_authorization
 from aioresilient._http.native.parser import INVALID, ChunkDecoder, Head, parse_head
 from aioresilient._http.native.stream import PartialReadError, SocketStream, describe
-from aioresilient._http.response import READ_BATCH_SECONDS, Response, header_map, transient_error
+from aioresilient._http.response import (
+    READ_BATCH_SECONDS,
+    Response,
+    has_body,
+    header_map,
+    transient_error,
+)
 from aioresilient._http.transport import RequestBody
 from aioresilient.errors import UnavailableError
 
@@ -144,7 +150,7 @@ class NativeResponse(Response):
         """Body bytes received before there was a buffer for them: one read at most."""
         self._remaining: int | None = None
         """Bytes still on the wire, if the head gives a length."""
-        bodiless = method in ("HEAD", "CONNECT") or self.status in (204, 304)
+        bodiless = not has_body(method, self.status)
         coding = "" if bodiless else self.headers.get("transfer-encoding", "").lower()
         if coding and not {*map(str.strip, coding.split(","))} <= {"identity", "chunked"}:
             raise ConnectionError("the reply has a transfer encoding that was not asked for")

@@ -79,7 +79,7 @@ class S3Client:
             body = _UploadBody(payload, exchange, self._send) if payload else None
             exchange.begin()
             response = await self._http.send(method, address, signed, body)
-            return await _read(response, exchange, method, expect)
+            return await _read(response, exchange, is_object=method == "GET" and not expect)
 
         async def attempt(exchange: Exchange) -> S3Reply:
             keys, region = await self._signer.keys(), self._signer.aws.region or "us-east-1"
@@ -155,19 +155,19 @@ class _UploadBody:
         self._payload.note_progress(self._exchange.sent, count)
 
 
-async def _read(response: Response, exchange: Exchange, method: str, expect: str) -> S3Reply:
+async def _read(response: Response, exchange: Exchange, *, is_object: bool) -> S3Reply:
     """S3 sends blanks while it completes an upload, and each restarts the timeout."""
     body, buffer, status = bytearray(), memoryview(bytearray(32 << 10)), response.status
     with closing(response):
         exchange.note_reply()
-        while method != "HEAD" and (count := await response.readinto(buffer)):
+        while count := await response.readinto(buffer):
             body += buffer[:count]
             exchange.note_reply()
             if len(body) > _LARGEST_REPLY:
                 raise UnavailableError(
                     f"{response.address.origin.key} answers without end; check the endpoint"
                 )
-    code, is_object = "", method == "GET" and not expect
+    code = ""
     if status >= 300 or (not is_object and b"<Error>" in body):
         found = re.search(rb"<Code>(\w{1,60})</Code>", body)
         code = found[1].decode() if found else str(status if status >= 300 else "InternalError")
