@@ -3,6 +3,7 @@
 import json
 import socket
 import sys
+import threading
 
 import pytest
 
@@ -110,7 +111,10 @@ def test_credentials_that_expire_are_fetched_again(store, folder, tmp_path, monk
     keys, config = tmp_path / "keys.json", tmp_path / "config"
 
     def issue(key):
-        keys.write_text(json.dumps({"Version": 1, "AccessKeyId": key, "SecretAccessKey": "s"}))
+        # Renamed into place, since the credential process may be reading it for another part.
+        new = tmp_path / f"keys-{threading.get_ident()}.json"
+        new.write_text(json.dumps({"Version": 1, "AccessKeyId": key, "SecretAccessKey": "s"}))
+        new.replace(keys)
 
     def has_expired(request):
         if expired := is_part(request) and "first" in request.headers["Authorization"]:
