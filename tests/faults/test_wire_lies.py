@@ -126,7 +126,8 @@ def test_a_bent_range_still_gives_the_right_bytes(kind, server, tmp_path, bend):
         server.bend(cut_after=30 * KiB, times=1)
     assert download(manifest, tmp_path) == kind.content
     assert len(server.requests) <= 16
-    assert server.bytes_sent < 2 * len(kind.content) + IN_FLIGHT
+    # A reply to each of the file's ranges may be closed unread, not only one.
+    assert server.bytes_sent < 2 * len(kind.content) + 4 * IN_FLIGHT
 
 
 @every_kind
