@@ -126,8 +126,9 @@ def test_a_bent_range_still_gives_the_right_bytes(kind, server, tmp_path, bend):
         server.bend(cut_after=30 * KiB, times=1)
     assert download(manifest, tmp_path) == kind.content
     assert len(server.requests) <= 16
-    # A reply to each of the file's ranges may be closed unread, not only one.
-    assert server.bytes_sent < 2 * len(kind.content) + 4 * IN_FLIGHT
+    # If each of three ranges gets the whole file, three replies may be closed before their end.
+    closed_unread = 3 if kind.large and bend is whole_with_206 else 1
+    assert server.bytes_sent < 2 * len(kind.content) + closed_unread * IN_FLIGHT
 
 
 @every_kind
