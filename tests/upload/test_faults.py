@@ -3,7 +3,6 @@
 import json
 import socket
 import sys
-import threading
 
 import pytest
 
@@ -112,7 +111,7 @@ def test_credentials_that_expire_are_fetched_again(store, folder, tmp_path, monk
 
     def issue(key):
         # Renamed into place, since the credential process may be reading it for another part.
-        new = tmp_path / f"keys-{threading.get_ident()}.json"
+        new = keys.with_suffix(".new")
         new.write_text(json.dumps({"Version": 1, "AccessKeyId": key, "SecretAccessKey": "s"}))
         new.replace(keys)
 
