@@ -53,10 +53,10 @@ class Download:
         self._sink: Sink | None = None
         """None to the end if the destination turns out to hold the current version."""
         self._published = False
-        self._background = Group(limit=_BACKGROUND_TASKS)
+        self._background: Group | None = None
+        """For the sink's tasks. Thousands of small files come and go without needing one."""
 
     async def __aenter__(self) -> Self:
-        await self._background.__aenter__()
         return self
 
     async def __aexit__(
@@ -66,7 +66,8 @@ class Download:
         traceback: TracebackType | None,
     ) -> None:
         try:
-            await self._background.__aexit__(kind, error, traceback)
+            if self._background is not None:
+                await self._background.__aexit__(kind, error, traceback)
         finally:
             if self._sink is not None and not self._published:
                 wrong = isinstance(error, SourceChangedError | DigestMismatchError)
@@ -89,6 +90,7 @@ class Download:
                 await sink.write(start, 0)
             if len(start) == entry.size:
                 return
+        await self._open_background()  # Here, since the task of any range may create the sink.
         current = known.version if known and known.identity == candidate.identity else None
         file = DownloadState(entry, self._counters, self._create_sink, known_version=current)
         if self._sink is not None:
@@ -144,5 +146,10 @@ class Download:
     async def _use(self, sink: Sink) -> Sink:
         self._sink = sink
         for work in sink.background:
-            await self._background.start(work)
+            await (await self._open_background()).start(work)
         return sink
+
+    async def _open_background(self) -> Group:
+        if self._background is None:
+            self._background = await Group(limit=_BACKGROUND_TASKS).__aenter__()
+        return self._background

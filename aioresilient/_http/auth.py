@@ -23,14 +23,18 @@ class Authenticator:
     def __init__(self) -> None:
         self._accepted: dict[tuple[str, Login | None], Signer] = {}
 
-    async def send(
-        self, send: Callable[[Signer | None], Awaitable[Response]], address: Address, first: Address
+    def accepted(self, address: Address) -> Signer | None:
+        return self._accepted.get((address.origin.key, address.login))
+
+    async def answer(
+        self,
+        response: Response,
+        send: Callable[[Signer | None], Awaitable[Response]],
+        first: Address,
     ) -> Response:
-        """Request `address`, to which `first` has led, and once more if a 401 can be answered."""
+        """Ask again after a 401, if there is a login for it. `first` is what redirected there."""
+        address = response.address
         key = address.origin.key, address.login
-        response = await send(self._accepted.get(key))
-        if response.status != 401:
-            return response
         self._accepted.pop(key, None)
         await response.discard()
         signer = await _answer(response.headers.get("www-authenticate", ""), address, first)

@@ -120,7 +120,15 @@ class HttpClient:
                 headers["Authorization"] = signer(method, address)
             if cookie := cookies.header_for(address):
                 headers["Cookie"] = "; ".join(filter(None, (headers.get("Cookie"), cookie)))
-            response = await self._send(method, address, headers)
+            origin = address.origin
+            try:
+                response = await self._transport_for(origin).send(method, address, headers)
+            except HandshakeError as error:
+                if origin.key not in self._answered:
+                    raise
+                # It has worked before, so this may be one bad server behind a load balancer.
+                raise transient_error(address, "the TLS handshake failed") from error
+            self._answered.add(origin.key)
             cookies.store(response)
             if "x-hf-warning" in response.headers:
                 self._show_warning(response)
@@ -130,10 +138,10 @@ class HttpClient:
 
         for _ in range(MAX_REDIRECTS + 1):
             base_headers = request_headers(address, credentials, span)
-            if "Authorization" in base_headers and not address.login:
-                response = await send(None)
-            else:
-                response = await self._authenticator.send(send, address, first)
+            may_log_in = address.login or "Authorization" not in base_headers
+            response = await send(self._authenticator.accepted(address) if may_log_in else None)
+            if response.status == 401 and may_log_in:
+                response = await self._authenticator.answer(response, send, first)
             if not is_redirect(response):
                 return response
             await response.discard()
@@ -183,18 +191,6 @@ class HttpClient:
             logging.getLogger("aioresilient").warning(
                 "%s says: %s", response.address.origin.key, text
             )
-
-    async def _send(self, method: str, address: Address, headers: Mapping[str, str]) -> Response:
-        origin = address.origin
-        try:
-            response = await self._transport_for(origin).send(method, address, headers)
-        except HandshakeError as error:
-            if origin.key not in self._answered:
-                raise
-            # It has worked before, so this may be one bad server behind a load balancer.
-            raise transient_error(address, "the TLS handshake failed") from error
-        self._answered.add(origin.key)
-        return response
 
     def _transport_for(self, origin: Origin) -> Transport:
         """Our own, unless the user gave one or the proxy is an HTTPS or SOCKS proxy."""

@@ -12,12 +12,13 @@ from aioresilient._model.entry import Entry
 from aioresilient._model.record import record
 from aioresilient._store.files import (
     NEW_FILE,
+    TEMPORARY,
     Bytes,
     names_in,
     open_in_folder,
     remove,
     start_writeback,
-    temporary_in,
+    unique_id,
     write_at,
 )
 from aioresilient._store.journal import Checkpoint
@@ -242,8 +243,9 @@ def publish_all(files: list[SmallFile]) -> Sequence[Exception | None]:
     """Publish verified small files. All are written before any is synced, so the syncs merge."""
     outcomes: list[Exception | None] = [None] * len(files)
     written: dict[int, tuple[int, str]] = {}
+    batch = unique_id()  # Once, since it is a system call.
     for index, (claim, data, _) in enumerate(files):
-        path = temporary_in(claim.layout.state, claim.key)
+        path = f"{claim.layout.state}/{claim.key}.{batch}{index}{TEMPORARY}"
         try:
             descriptor = open_in_folder(path, NEW_FILE)
             written[index] = descriptor, path

@@ -58,7 +58,8 @@ class Connection:
             else:
                 self._head.keep_alive = False
             head = self._head
-            body_start, self._received = memoryview(self._received), b""
+            body_start, self._received = memoryview(self._received)[self._head_end :], b""
+            self._head_end = 0
             return NativeResponse(self, method, address, head, body_start, release)
         except BaseException:
             self.stream.close()
@@ -88,7 +89,7 @@ class Connection:
 
     def _find_final_head(self) -> bool:
         while not self._answered and self._find_head():
-            self._head = self._parse_head()
+            self._head = parse_head(self._received[: self._head_end])
             self._answered = self._head.status >= 200
         return self._answered
 
@@ -102,6 +103,8 @@ class Connection:
         return f"{method} {target} HTTP/1.1\r\n{fields}\r\n".encode(errors="surrogateescape")
 
     def _find_head(self) -> bool:
+        if self._head_end:  # That of an interim reply.
+            self._received, self._head_end = self._received[self._head_end :], 0
         searched = 0
         while not (end := _HEAD_END.search(self._received, searched)):
             if self._head_bytes > MAX_HEAD_BYTES:
@@ -118,11 +121,6 @@ class Connection:
             self._head_bytes += len(data)
         self._head_end = end.end()
         return True
-
-    def _parse_head(self) -> Head:
-        received, end = self._received, self._head_end
-        self._received = received[end:]
-        return parse_head(received[:end])
 
 
 class NativeResponse(Response):
