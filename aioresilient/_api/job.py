@@ -17,6 +17,7 @@ from aioresilient._api.call import FORESEEN, Call
 from aioresilient._model.events import Event, FilesPublished
 from aioresilient._progress.snapshot import Progress
 from aioresilient._progress.summary import at_rest, summary
+from aioresilient._tasks.loop import block_until
 from aioresilient._tasks.threads import wait_through_cancels
 
 T_co = TypeVar("T_co", covariant=True)
@@ -88,7 +89,7 @@ class Job(Generic[T_co]):
             if isinstance(item, Path):
                 yield item
             else:
-                item.result()
+                block_until(item)
         self.result()
 
     async def __aiter__(self) -> AsyncIterator[Path]:

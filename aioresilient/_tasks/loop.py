@@ -8,10 +8,12 @@ import asyncio
 import atexit
 import concurrent.futures
 import contextlib
+import math
 import os
 import queue
 import threading
 from collections.abc import Awaitable, Callable
+from time import monotonic
 from typing import Any, Generic, TypeVar
 
 from aioresilient._tasks.caller import Caller, current_caller
@@ -158,9 +160,7 @@ class LoopTask(Generic[T]):
         self._prepare_to_wait()
         if threading.current_thread() is self._runs_on.thread:
             raise RuntimeError("a blocking call cannot be made on aioresilient's own I/O thread")
-        with contextlib.suppress(TimeoutError):
-            self.ended.result(timeout)
-        return self.ended.done()
+        return block_until(self.ended, timeout)
 
     def _prepare_to_wait(self) -> None:
         if self.ended.done():
@@ -186,16 +186,20 @@ class LoopTask(Generic[T]):
     def owned_blocking(self, meanwhile: Callable[[], object] | None = None) -> T:
         """Block for the result. Ctrl-C cancels the work; a second one does not wait for it."""
         try:
-            if meanwhile is not None:
-                meanwhile()
-            else:
-                while not self.block(_SIGNAL_POLL):
-                    pass
+            (meanwhile or self.block)()
         except BaseException:
             self.cancel()
             self.block()
             raise
         return self.result()
+
+
+def block_until(future: concurrent.futures.Future[None], timeout: float | None = None) -> bool:
+    """Wait in this thread, which Ctrl-C can still interrupt, and say whether `future` is done."""
+    deadline = math.inf if timeout is None else monotonic() + timeout
+    while not future.done() and (left := deadline - monotonic()) > 0:
+        concurrent.futures.wait([future], min(left, _SIGNAL_POLL))
+    return future.done()
 
 
 def _wake_until(future: asyncio.Future[None]) -> None:

@@ -85,3 +85,26 @@ def test_ctrl_c_cancels_and_the_next_call_resumes(hub, call):
     hub.reset()
     assert read_tree(sync.prefetch("org/model")) == {WEIGHTS: weights}
     assert beginnings(hub) == 0
+
+
+@pytest.mark.parametrize(
+    "call", ["sync.prefetch(url)", "start_prefetch(url).result()", "list(start_prefetch(url))"]
+)
+def test_a_ctrl_c_that_lands_in_another_thread_ends_the_wait(hub, call):
+    hub.add("org/model", {WEIGHTS: blob(3 * MiB)})
+    code = f"""
+        import signal, sys, threading
+        from aioresilient import start_prefetch, sync
+
+        def interrupt():
+            sys.stdin.readline()
+            signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+
+        threading.Thread(target=interrupt).start()
+        url = "org/model"
+        {call}
+    """
+    with held(hub.cdn, after=0), start_python(code) as child:
+        wait_until(lambda: hub.cdn.active)
+        _, stderr = child.communicate("\n", timeout=20)
+    assert stderr.rstrip().endswith("KeyboardInterrupt")
