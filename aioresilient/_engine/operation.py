@@ -73,8 +73,7 @@ class Operation:
         self._given_up: Failures | None = None
         """What this attempt has given up, with `keep_going`."""
         self._peers: Peers | None = None
-        self.resuming = False
-        """The call has been at its destinations before, so `fresh` keeps what is staged."""
+        self.resuming = request.resuming
         self.probes = OptionalProbes(sources, self._retrier)
 
     async def download(self, peers: "Peers | None" = None) -> list[Path]:

@@ -70,6 +70,8 @@ class Request:
     cache_dir: StrPath | None = None
     fresh: bool = False
     """Drop what earlier runs left unfinished."""
+    resuming: bool = False
+    """The call has been at its destinations before, so `fresh` keeps what is staged."""
     delete: bool = False
     """Remove the files that another version of the source left in the folder."""
     source_kinds: tuple[SourceKind, ...] = SOURCE_KINDS

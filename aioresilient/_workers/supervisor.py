@@ -274,7 +274,8 @@ class _MovableCall:
         timeout = None if self._deadline is None else self._time_left()
         # With `keep_going`, the sources that could not be resolved would be forgotten.
         resolved = None if self._request.keep_going else self._resolved
-        return replace(self._request, resolved=resolved, timeout=timeout)
+        resuming = bool(self._finished)
+        return replace(self._request, resolved=resolved, timeout=timeout, resuming=resuming)
 
     def _time_left(self) -> float:
         assert self._deadline is not None

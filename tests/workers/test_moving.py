@@ -69,6 +69,20 @@ def test_a_large_one_moves_with_its_listing_and_its_bytes(hub, tmp_path, monkeyp
 
 
 @pytest.mark.usefixtures("unstarved")
+def test_a_fresh_one_keeps_the_files_that_it_has_finished(server, tmp_path, monkeypatch):
+    files = {"a": b"first", "b": b"second", NAME: CONTENT}
+    manifest = serve(server, files)
+    server.bend(stall_after=MiB, when=lambda request: NAME in request.path and not workers_of())
+    with client() as made:
+        job = made.start_prefetch(manifest, tmp_path / "new", fresh=True)
+        wait_until(lambda: job.progress.files_done >= 2)
+        monkeypatch.setattr(machine, "is_starved", lambda: True)
+        assert read_tree(job.result()) == files
+        assert workers_of()
+    assert [sum(r.path == f"/{name}" for r in server.requests) for name in "ab"] == [1, 1]
+
+
+@pytest.mark.usefixtures("unstarved")
 def test_a_download_that_could_not_resume_stays(server, tmp_path, monkeypatch):
     manifest, go_on = serve(server, digest=False), threading.Event()
     server.bend(without("ETag", "Last-Modified"), stall_after=2 * MiB, until=go_on)
