@@ -182,7 +182,8 @@ async def upload(
             is the key of a single file.
         sha256: The digest that a single file must have.
         fresh: Abort what earlier calls left unfinished.
-        delete: Remove the files that an earlier upload to `to` listed, and this source lacks.
+        delete: Remove the files that an earlier upload to `to` listed and this one does not,
+            unless `include` or `exclude` leaves them aside.
 
     The other options and the errors are as in `prefetch`.
 

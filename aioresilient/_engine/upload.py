@@ -126,8 +126,8 @@ class BucketOperation:
 
     def _chooser(self, resolved: Resolved) -> Callable[[str], bool]:
         """Whether this call would upload a file of that path, if the source had one."""
-        request = self._call.request
-        included, excluded = matcher(request.include, set()), matcher(request.exclude, set())
+        request, paths = self._call.request, resolved.all_paths
+        included, excluded = matcher(request.include, paths), matcher(request.exclude, paths)
         below = resolved.pin.source.path if resolved.pin else ""
         folder = _as_folder(below)
         return lambda path: (

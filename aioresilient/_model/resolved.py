@@ -1,5 +1,7 @@
 """A source, once it is known what it holds."""
 
+from dataclasses import replace
+
 from aioresilient._model.entry import Entry
 from aioresilient._model.manifest import Manifest
 from aioresilient._model.pin import Pin
@@ -21,6 +23,11 @@ class Resolved:
     ref: str | None = None
     """The revision of a repository that was asked for, now or when its lock file was made."""
 
+    @property
+    def all_paths(self) -> set[str]:
+        """Of the files that are known to be in the source, chosen or not."""
+        return set(self.pin.files) if self.pin else {entry.path for entry in self.listed}
+
     def locked(self) -> Manifest:
         """The manifest, to be used later or elsewhere."""
         if self.pin is not None and self.pin.unlisted:
@@ -28,7 +35,4 @@ class Resolved:
                 f"{self.pin.source.repo} was cached without its listing, so its files are unknown; "
                 "run again where the Hub can list it"
             )
-        manifest = self.manifest
-        if self.ref is None:
-            return manifest
-        return Manifest(manifest.files, name=manifest.name, source=manifest.source, ref=self.ref)
+        return self.manifest if self.ref is None else replace(self.manifest, ref=self.ref)

@@ -51,9 +51,10 @@ class Update:
         """Of the files that earlier calls brought and this one does not, those that may stay."""
         if not files or (left_out := self._left_out()) is None:
             return files
-        request, repo = self.request, self.repo
-        excluded, included = matcher(request.exclude, set()), matcher(request.include, set())
-        pin = self._resolved.pin if self._resolved else None
+        assert self._resolved is not None
+        request, repo, pin = self.request, self.repo, self._resolved.pin
+        paths = self._resolved.all_paths
+        excluded, included = matcher(request.exclude, paths), matcher(request.include, paths)
         known = list(pin.parts) if pin and pin.parts else [repo.path if repo else ""]
 
         def may_stay(file: Installed) -> bool:

@@ -161,6 +161,14 @@ def test_delete_removes_only_what_an_earlier_manifest_listed(store, old, tmp_pat
     assert store.files("p/") == get() == expected
 
 
+def test_delete_takes_a_name_with_brackets_for_that_file_alone(store, tmp_path):
+    files = {"d[1].txt": b"chosen", "d1.txt": b"left aside"}
+    source = write_files(tmp_path / "source", files)
+    put(source)
+    put(source, delete=True, include="d[1].txt")
+    assert store.files("p/") == get() == files
+
+
 @pytest.mark.parametrize("held", ["p/a", MANIFEST])
 def test_two_uploads_never_pass_as_one(held, store, old, new):
     """One write of the first upload reaches the bucket only after the second has finished."""
