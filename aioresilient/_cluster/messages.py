@@ -60,10 +60,13 @@ class NodeReport:
     described: dict[int, Entry | None] = field(default_factory=dict)
     """The files that it holds, with their sizes. None for an optional one that is absent."""
     progress: Progress = field(default_factory=Progress)
-    origin_bytes: int = 0
     peer_bytes: int = 0
     warnings: Sequence[str] = ()
     """Since its last report."""
+
+    @property
+    def origin_bytes(self) -> int:
+        return sum(self.progress.bytes_by_source.values())
 
 
 class RemoteNode(Protocol):

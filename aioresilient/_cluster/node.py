@@ -91,7 +91,6 @@ class Node:
             operation.resuming = True
             if spec.request.partial:
                 report.described = await describe(operation, placement, fetch=spec.fetch)
-                report.origin_bytes = self._tracker.moved
                 return NodeState.DONE
             store = self._store = ChunkStore(spec.chunks, placement, spec.open_files)
             self._neighbours = Neighbours(self._id, store)
@@ -151,7 +150,6 @@ class Node:
         report.warnings = [record.getMessage() for record in records]
         if self._store:
             report.held, report.wanted = self._store.held, self._store.wanted
-            report.origin_bytes = self._origin.received
             report.peer_bytes = self._neighbours.received
             origin = self._origin.counters
             retries, waiting = progress.retries + origin.retries, progress.waiting or origin.waiting

@@ -17,7 +17,6 @@ _FILES_AT_ONCE = 16
 
 class OriginReader:
     def __init__(self, operation: Operation, spec: RoundSpec, store: ChunkStore) -> None:
-        self.received = 0
         self.counters = Counters()
         self._store = store
         # A file's reader keeps its signed URL, which saves a request for each part.
@@ -47,5 +46,4 @@ class OriginReader:
 
     async def _read(self, piece: Piece) -> tuple[Piece, memoryview]:
         data = await self._reader(piece.file).read((piece.start, piece.end), self.counters)
-        self.received += len(data)
         return piece, memoryview(data)

@@ -88,6 +88,17 @@ async def test_a_file_that_cannot_be_split_is_read_again_once_it_has_changed(ser
     assert result.origin_bytes == len(DATA)
 
 
+async def test_a_copied_twin_of_a_file_that_cannot_be_split_is_no_read_of_the_origin(server, to):
+    server.bend(ignore_range)
+    twins = [
+        {"path": path, "urls": [server.put(path, DATA)], "size": len(DATA), "sha256": sha256(DATA)}
+        for path in ("a.bin", "b.bin")
+    ]
+    result = await LocalNodes("a", "b").prefetch(manifest_of(*twins), to)
+    assert_copies(result, {"a.bin": DATA, "b.bin": DATA})
+    assert result.origin_bytes == len(DATA)
+
+
 async def test_a_fresh_start_in_a_shared_folder_keeps_what_this_call_has_fetched(server, tmp_path):
     server.bend(ignore_range, framing="chunked")
     whole = {"path": "a.bin", "urls": [server.put("a.bin", DATA)], "sha256": sha256(DATA)}
