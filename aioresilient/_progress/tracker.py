@@ -94,11 +94,6 @@ class ProgressTracker:
             for name, count in counters.fetched.items():
                 self._fetched[name] += count
 
-    @property
-    def moved(self) -> int:
-        """The bytes that were transferred for the files that have ended."""
-        return self._moved
-
     def bytes_in_flight(self) -> int:
         """What is left of the files that are on their way and not waiting. On the I/O loop."""
         running = (counters for _, counters in self._active.values() if not counters.waiting)
