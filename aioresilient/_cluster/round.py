@@ -117,7 +117,7 @@ class Round:
         self._starting.discard(node)
         if report.state >= NodeState.FOLLOWING:
             self._unfinished.discard(node)
-        if report.state is NodeState.FOLLOWING or self._spec.request.partial:
+        if report.state is NodeState.FOLLOWING:
             return
         if node not in coordinator:
             coordinator.join(node, report.held, now)
