@@ -59,5 +59,9 @@ def split(chunk: Chunk, data: memoryview) -> list[tuple[Piece, memoryview]]:
     return parts
 
 
+def bits(chunks: Iterable[int]) -> int:
+    return sum(1 << chunk for chunk in set(chunks))
+
+
 def lowest(chunks: int) -> int:
     return (chunks & -chunks).bit_length() - 1

@@ -9,12 +9,12 @@ chunks, never with their product. Invariants:
 - What a member holds only grows.
 """
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from aioresilient._cluster.chunks import lowest
+from aioresilient._cluster.chunks import bits, lowest
 from aioresilient._cluster.mesh import Mesh
 
 ORIGIN_READS = 16
@@ -104,24 +104,22 @@ class Coordinator:
     def reads(self, now: float) -> list[tuple[str, int]]:
         """New reads from the origin, as (node, chunk)."""
         missing, readers = self._unassigned(), self._may_read()
-        load: dict[str, int] = {}
-        for node, _ in self._reading.values():
-            load[node] = load.get(node, 0) + 1
+        load = Counter(node for node, _ in self._reading.values())
         given: list[tuple[str, int]] = []
         for level in range(_READS_BY_ONE):
             for node in readers:
                 if not missing or len(self._reading) == ORIGIN_READS:
                     return given
-                if load.get(node, 0) == level and (choice := missing & self._members[node].wanted):
+                if load[node] == level and (choice := missing & self._members[node].wanted):
                     chunk = lowest(choice)
                     missing &= ~(1 << chunk)
-                    load[node] = level + 1
+                    load[node] += 1
                     self._reading[chunk] = node, now
                     given.append((node, chunk))
         return given
 
     def _unassigned(self) -> int:
-        return self.everything & ~self._covered & ~sum(1 << chunk for chunk in self._reading)
+        return self.everything & ~self._covered & ~bits(self._reading)
 
     def _may_read(self) -> Sequence[str]:
         """Refusals in a row cast doubt on the origin, which a node that has read it settles."""

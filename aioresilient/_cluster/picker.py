@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from aioresilient._cluster.chunks import CHANNELS, lowest
+from aioresilient._cluster.chunks import CHANNELS, bits, lowest
 
 POLL_INTERVAL = 0.05
 """The least time, in seconds, between two questions to a neighbour about what it holds."""
@@ -36,7 +36,7 @@ class ChunkPicker:
         self.wanted = -1
         """The chunks that it could take now."""
         self._random = random.Random(node)
-        self._stripe = sum(1 << chunk for chunk in range(0, chunks, CHANNELS))
+        self._stripe = bits(range(0, chunks, CHANNELS))
         self._channels: list[_PeerChannel] = []
         self._offers: dict[str, int] = {}
         self._durations: deque[float] = deque([_FIRST_GUESS], maxlen=2 * CHANNELS)

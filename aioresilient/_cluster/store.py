@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from aioresilient._cluster.chunks import Chunk, Piece
+from aioresilient._cluster.chunks import Chunk, Piece, bits
 from aioresilient._cluster.disk import read_chunk
 from aioresilient._engine.peers import partial_path
 from aioresilient._engine.sinks.base import Destination, Sink
@@ -105,7 +105,7 @@ class ChunkStore:
         await map_bounded(copy, local, limit=_COPIES_AT_ONCE)
 
         self._exchanging = True
-        self.wanted = _bits({self._chunks_of[file][0] for file in self._missing - self._large})
+        self.wanted = bits(self._chunks_of[file][0] for file in self._missing - self._large)
         self._update(range(len(self.chunks)))
         async with Group(limit=1) as group:
             large = sorted(self._large & self._missing)
@@ -131,13 +131,13 @@ class ChunkStore:
         elif self._exchanging and file in self._large:
             opened = self._open[file] = _OpenFile(sink, counters)
             own = self._chunks_of[file]
-            self.wanted |= _bits(own)
+            self.wanted |= bits(own)
             try:
                 self._update(own)
                 self._count(file, opened)
                 await opened.filled
             finally:
-                self.wanted &= ~_bits(own)
+                self.wanted &= ~bits(own)
         elif entry.size:
             raise _NoLocalCopyError
 
@@ -222,10 +222,6 @@ class ChunkStore:
         if file in self.corrupt:  # It was not kept. Zeros fail on the neighbour as it would have.
             return []
         return self._layout.locations(self.entries[file])
-
-
-def _bits(chunks: Iterable[int]) -> int:
-    return sum(1 << chunk for chunk in chunks)
 
 
 def _gaps_in(sink: Sink, piece: Piece) -> list[Piece]:
