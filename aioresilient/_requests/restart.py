@@ -26,8 +26,6 @@ class Restart(Retryable):
         self._policy = policy
         self._errors = errors
         self._counters = counters
-        self._done = 0
-        self._untimed = 0.0
         self._failures: dict[type[RestartError], int] = {}
 
     async def run(self, work: Callable[[], Awaitable[T]]) -> T:
@@ -51,18 +49,10 @@ class Restart(Retryable):
         and its bytes are lost, so they are no progress.
         """
         if isinstance(error, DestinationError):
-            self._done = self._counters.done
+            self.own_progress = self._counters.done
         if not isinstance(error, DestinationError) or not self._failures:
-            self._untimed += seconds
+            self.queued += seconds
         self._failures[type(error)] = self._failures.get(type(error), 0) + 1
-
-    @property
-    def own_progress(self) -> int:
-        return self._done
-
-    @property
-    def queued(self) -> float:
-        return self._untimed
 
     def handles(self, error: Exception) -> bool:
         if not isinstance(error, self._errors):

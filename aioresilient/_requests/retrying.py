@@ -75,7 +75,6 @@ class RequestRetry(Retryable):
         self._counters = counters
         self._give_up_after = give_up_after or math.inf
         self._slot: Slot | None = None
-        self._queued = 0.0
         self._has_failed = False
         self._refusals = RefusalHistory()
         self._refused_beside = math.inf
@@ -139,10 +138,6 @@ class RequestRetry(Retryable):
         return self._counters.moved + self._turns_awaited
 
     @property
-    def queued(self) -> float:
-        return self._queued
-
-    @property
     def time_cap(self) -> float:
         first_reply = math.inf if self._reachable else self._limits.timeouts.first_reply
         return min(first_reply, self._give_up_after)
@@ -175,7 +170,7 @@ class RequestRetry(Retryable):
             )
             now = monotonic()
             if limiter.moved != moved or host.paused_until > since:
-                self._queued += now - since
+                self.queued += now - since
             if host.paused_until > now:  # Since the slot was granted.
                 self._release()
             if self._slot is not None or can_fail_over:

@@ -95,12 +95,7 @@ class _RetriedSend(RequestRetry):
         super().__init__(sender.limits, sender.host, SlotOwner(), counters, name)
         self.replaced = 0
         self._sender, self._size = sender, size
-        self._furthest = 0
         self._exceeded = 0.0
-
-    @property
-    def own_progress(self) -> int:
-        return self._furthest
 
     @property
     def shared_progress(self) -> int:
@@ -127,6 +122,6 @@ class _RetriedSend(RequestRetry):
         finally:
             slot.timer = None
             # Where a try is cut varies by the size of a buffer, which is no progress.
-            self._furthest = max(self._furthest, exchange.sent // _LARGE)
+            self.own_progress = max(self.own_progress, exchange.sent // _LARGE)
         slot.host.note_success()
         return [result]

@@ -28,15 +28,11 @@ class Retryable:
 
     name: str = ""
     """What events and notes call the transfer."""
-
-    @property
-    def own_progress(self) -> int:
-        """Grows as these attempts move bytes, which restarts the count, backoff and clock.
-
-        Bytes that are moved again must not count, or a server that always fails at the same byte
-        would be tried for ever.
-        """
-        return 0
+    own_progress = 0
+    """Grows as these attempts move bytes, which restarts the count, backoff and clock. Bytes that
+    are moved again must not count, or a server that always fails at one would be tried for ever."""
+    queued = 0.0
+    """Seconds in all that were spent in our own queues, which are not lack of progress."""
 
     @property
     def shared_progress(self) -> int:
@@ -47,11 +43,6 @@ class Retryable:
     def time_cap(self) -> float | None:
         """A cap on the policy's timeout."""
         return None
-
-    @property
-    def queued(self) -> float:
-        """Seconds in all that were spent in our own queues, which are not lack of progress."""
-        return 0.0
 
     def handles(self, error: Exception) -> bool:
         """Whether another attempt could help. Only such errors are put to the policy."""

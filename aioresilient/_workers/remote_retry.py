@@ -130,7 +130,7 @@ class RemoteAttempts(Retryable):
         self.answers: asyncio.Queue[Any] = asyncio.Queue()
         self._retry = opened.retry
         self._send = send
-        self._state = opened.state
+        self._adopt(opened.state)
         self._first = opened.first
         self._started = False
         self._handled = False
@@ -146,10 +146,14 @@ class RemoteAttempts(Retryable):
 
     async def _attempt(self) -> None:
         outcome: Outcome = self._first or await self._ask("attempt")
-        self._first, self._state, self._handled = None, outcome.state, outcome.handled
+        self._first, self._handled = None, outcome.handled
+        self._adopt(outcome.state)
         if outcome.failure is not None:
             self._error = outcome.failure.restored()
             raise self._error
+
+    def _adopt(self, state: RetryableState) -> None:
+        self._state, self.own_progress, self.queued = state, state.own_progress, state.queued
 
     async def _ask(self, action: Action) -> Any:
         self._step(action)
@@ -159,20 +163,12 @@ class RemoteAttempts(Retryable):
         self._send(RetryStep(self._retry, action, value))
 
     @property
-    def own_progress(self) -> int:
-        return self._state.own_progress
-
-    @property
     def shared_progress(self) -> int:
         return self._state.shared_progress
 
     @property
     def time_cap(self) -> float | None:
         return self._state.time_cap
-
-    @property
-    def queued(self) -> float:
-        return self._state.queued
 
     def handles(self, error: Exception) -> bool:
         return self._handled

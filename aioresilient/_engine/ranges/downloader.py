@@ -165,7 +165,6 @@ class RetriedRange(RequestRetry):
         self._lease: Lease | None = None
         """Ours while no request holds it: before an attempt, and during a backoff."""
         self._request: RangeRequest | None = None
-        self._gained = 0
         self._ended_beside_others = 0
 
     async def download(self) -> None:
@@ -196,14 +195,10 @@ class RetriedRange(RequestRetry):
             await request.run(self.read_timeout(mirror.exceeded_timeout))
         finally:
             mirror.requests -= 1
-            self._gained += request.gained
+            self.own_progress += request.gained
             self._ended_beside_others += bool(mirror.requests)
             downloader.changed.notify()
         mirror.failed_range = None
-
-    @property
-    def own_progress(self) -> int:
-        return self._gained
 
     @property
     def shared_progress(self) -> int:

@@ -24,20 +24,15 @@ class SmallFileRequest(RequestRetry):
         self._split = entry.split
         self._size = entry.size
         self._data = memoryview(b"")
-        self._received = 0
 
     async def read(self) -> memoryview:
         """As much of the file's start as came."""
         await self.run(self._attempt)
-        return self._data[: self._received]
-
-    @property
-    def own_progress(self) -> int:
-        return self._received
+        return self._data[: self.own_progress]
 
     async def ready(self) -> bool:
         """What is left after a cut is a range, and so is retried as one."""
-        return not self._received and await self._acquire(can_fail_over=False)
+        return not self.own_progress and await self._acquire(can_fail_over=False)
 
     async def _attempt(self, slot: Slot) -> None:
         mirror, counters = self._mirror, self._counters
@@ -52,15 +47,15 @@ class SmallFileRequest(RequestRetry):
                 slot.replaceable = self._split
                 # Only now, since hundreds wait for a reply, and would crowd the CPU's cache.
                 data = self._data = memoryview(bytearray(self._size))
-                while self._received < len(data) and not slot.preempted:
+                while self.own_progress < len(data) and not slot.preempted:
                     slot.waiting_since = monotonic()
-                    if not (count := await reply.readinto(data[self._received :])):
+                    if not (count := await reply.readinto(data[self.own_progress :])):
                         return
                     self._limits.limiter.count(slot, count)
-                    self._received += count
+                    self.own_progress += count
                     counters.moved += count
                     counters.credit(mirror.name, count)
-                    counters.done = max(counters.done, self._received)
+                    counters.done = max(counters.done, self.own_progress)
                 mirror.host.note_success()
             finally:
                 reply.close()
