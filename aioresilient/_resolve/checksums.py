@@ -10,7 +10,7 @@ from aioresilient._model.checksums import ChecksumFile
 from aioresilient._model.entry import Entry
 from aioresilient._model.paths import quoted
 from aioresilient._model.urls import file_name, is_local, redact
-from aioresilient._sources.base import Listing, Retrier, Source, with_read_timeout
+from aioresilient._sources.base import Listing, Retrier, Source, retried
 from aioresilient._tasks.pools import disk_threads
 from aioresilient.errors import ManifestError, TransferError
 
@@ -81,16 +81,13 @@ async def _serves_file(url: str, source: Source, retrier: Retrier) -> bool:
         with closing(await reader.open((0, len(start)))) as reply:
             return await reply.readinto(start)
 
-    async def request(timeout: float) -> int:
-        return await with_read_timeout(read, timeout, reader.name)
-
     if source.offline:
         return False
     await source.prepare(url)
     reader = source.reader(url, Entry(path="probe", urls=(url,)))
     try:
         async with asyncio.timeout(_PROBE_TIMEOUT):  # Mirrors may hold the files if it is down.
-            count = await retrier(request, reader.host, reader.name)
+            count = await retried(retrier, read, reader.host, reader.name)
     except (TransferError, TimeoutError):
         return False
     return bytes(start[:count]).lstrip()[:1] not in (b"", b"<", b"[", b"{")

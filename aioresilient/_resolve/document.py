@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import closing
 
 from aioresilient._model.entry import Entry
-from aioresilient._sources.base import Retrier, Source, with_read_timeout
+from aioresilient._sources.base import Retrier, Source, retried
 from aioresilient.errors import ManifestError
 
 _BUFFER = 128 << 10
@@ -26,7 +26,5 @@ async def read_document(url: str, source: Source, retrier: Retrier, *, limit: in
             f"{reader.name:.200} is larger than the limit of {limit >> 20} MiB; check the URL"
         )
 
-    async def request(timeout: float) -> bytes:
-        return await with_read_timeout(read, max(timeout, source.reply_timeout), reader.name)
-
-    return await retrier(request, reader.host, reader.name)
+    least = source.reply_timeout
+    return await retried(retrier, read, reader.host, reader.name, least_timeout=least)

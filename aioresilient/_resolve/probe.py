@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from aioresilient._model.entry import Entry
 from aioresilient._model.urls import origin_of, redact
-from aioresilient._sources.base import Reply, Retrier, with_read_timeout
+from aioresilient._sources.base import Reply, Retrier, first_reply
 from aioresilient._sources.table import SourceTable
 from aioresilient.errors import IntegrityError, TransferError, UnavailableError
 
@@ -27,13 +27,7 @@ async def _first_reply(entry: Entry, url: str, sources: SourceTable, retrier: Re
     source = sources.of(url)
     await source.prepare(url)
     reader = source.reader(url, replace(entry, size=None, version=None))
-
-    async def request(timeout: float) -> Reply:
-        reply = await with_read_timeout(lambda _: reader.open((0, 1)), timeout, reader.name)
-        reply.close()
-        return reply
-
-    return await retrier(request, reader.host, reader.name)
+    return await first_reply(source, reader, retrier)
 
 
 async def confirm_empty(entry: Entry, sources: SourceTable, retrier: Retrier) -> None:

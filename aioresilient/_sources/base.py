@@ -114,6 +114,31 @@ def listed_version(entry: Entry, url: str) -> str | None:
     return entry.version if entry.digest is None and url == entry.urls[0] else None
 
 
+async def retried(
+    retrier: Retrier,
+    request: Callable[[Callable[[], None]], Awaitable[T]],
+    host: str,
+    name: str,
+    *,
+    least_timeout: float = 0.0,
+) -> T:
+    """Make `request` through `retrier`, each try as in `with_read_timeout`."""
+    return await retrier(
+        lambda timeout: with_read_timeout(request, max(timeout, least_timeout), name), host, name
+    )
+
+
+async def first_reply(source: Source, reader: Reader, retrier: Retrier) -> Reply:
+    """To a request for the first byte, since a signed URL refuses a HEAD. It is closed."""
+
+    async def request(_: object) -> Reply:
+        (reply := await reader.open((0, 1))).close()
+        return reply
+
+    least = source.reply_timeout
+    return await retried(retrier, request, reader.host, reader.name, least_timeout=least)
+
+
 async def with_read_timeout(
     request: Callable[[Callable[[], None]], Awaitable[T]], seconds: float, name: str
 ) -> T:

@@ -9,7 +9,7 @@ from aioresilient._model.entry import Entry
 from aioresilient._model.limits import MAX_FILES
 from aioresilient._model.paths import STATE_FOLDER
 from aioresilient._model.urls import file_name, join, redact
-from aioresilient._sources.base import Listing, Retrier, with_read_timeout
+from aioresilient._sources.base import Listing, Retrier, retried
 from aioresilient._sources.bucket_errors import UnsupportedKey
 from aioresilient._sources.bucket_store import BucketStore, threads
 from aioresilient._sources.s3_api import S3Api
@@ -55,10 +55,7 @@ class BucketLister:
         return Listing(folder, (_entry(folder, self._url, meta),), single=True)
 
     async def _retried(self, request: Callable[[Callable[[], None]], Awaitable[T]]) -> T:
-        async def attempt(timeout: float) -> T:
-            return await with_read_timeout(request, timeout, self._name)
-
-        return await self._retrier(attempt, self._bucket.url, self._name)
+        return await retried(self._retrier, request, self._bucket.url, self._name)
 
     async def _head(self, key: str) -> Meta | None:
         async def request(_: object) -> Meta | None:

@@ -19,7 +19,7 @@ from aioresilient._model.uploaded import (
     parse_state_key,
 )
 from aioresilient._progress.log import logger
-from aioresilient._sources.base import Listing, Retrier, with_read_timeout
+from aioresilient._sources.base import Listing, Retrier, retried
 from aioresilient._sources.bucket_store import BucketStore
 from aioresilient._tasks.group import map_bounded
 from aioresilient.errors import IntegrityError, NotFoundError
@@ -121,9 +121,7 @@ class UploadChecker:
         def call(on_data: Callable[[], None]) -> Awaitable[T]:
             return bucket.call(name, lambda store: request(store, on_data))
 
-        return await self._retrier(
-            lambda timeout: with_read_timeout(call, timeout, name), bucket.url, name
-        )
+        return await retried(self._retrier, call, bucket.url, name)
 
     def _warn(self, keys: set[str], message: str) -> None:
         if keys:

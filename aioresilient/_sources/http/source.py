@@ -14,8 +14,8 @@ from aioresilient._sources.base import (
     Reader,
     Retrier,
     Source,
+    first_reply,
     listed_version,
-    with_read_timeout,
 )
 from aioresilient._sources.clients import Clients
 from aioresilient.errors import TransferError, UnavailableError
@@ -48,20 +48,12 @@ class HttpSource(Source):
         return Listing(entry.path, (entry,), single=True)
 
     async def _suggested_name(self, entry: Entry, retrier: Retrier) -> str | None:
-        """A GET of one byte, since a signed URL refuses a HEAD."""
         from aioresilient._sources.http.disposition import suggested_name
 
         await self.prepare(entry.urls[0])
-        reader = self.reader(entry.urls[0], entry)
-
-        async def request(timeout: float) -> str | None:
-            timeout = max(timeout, self.reply_timeout)
-            reply = await with_read_timeout(lambda _: reader.open((0, 1)), timeout, reader.name)
-            reply.close()
-            headers = cast("HttpReply", reply).response.headers
-            return suggested_name(headers.get("content-disposition", ""))
-
-        return await retrier(request, reader.host, reader.name)
+        reply = await first_reply(self, self.reader(entry.urls[0], entry), retrier)
+        headers = cast("HttpReply", reply).response.headers
+        return suggested_name(headers.get("content-disposition", ""))
 
     def reader(self, url: str, entry: Entry) -> Reader:
         from aioresilient._sources.http.reader import HttpReader
