@@ -1,6 +1,7 @@
 """An engine and its running calls, for use from any thread, and again after a fork."""
 
 import asyncio
+import contextlib
 import os
 import weakref
 from collections.abc import Awaitable, Callable
@@ -58,21 +59,18 @@ class EngineRunner:
         self._finalizer.atexit = False
 
     def download(self, request: Request, progress: Listener = None) -> Call[list[Path]]:
-        return self._start(_download, request, progress, "get")
+        return self._start(Supervisor.download, request, progress, "get")
 
     def resolve(self, request: Request, progress: Listener = None) -> "Call[list[Resolved]]":
-        return self._start(_resolve, request, progress, "lock")
+        return self._start(lambda on, *call: on.engine.resolve(*call), request, progress, "lock")
 
     def upload(self, request: Request, url: str, progress: Listener = None) -> Call[Manifest]:
-        return self._start(partial(_upload, url=url), request, progress, "put")
+        return self._start(partial(Supervisor.upload, url=url), request, progress, "put")
 
     def check(self, request: Request, lock: Manifest, progress: Listener) -> "Call[Changes]":
-        async def check(
-            supervisor: Supervisor, request: Request, tracker: ProgressTracker
-        ) -> "Changes":
-            return await supervisor.engine.check(request, tracker, lock)
-
-        return self._start(check, request, progress, "lock")
+        return self._start(
+            lambda on, *call: on.engine.check(*call, lock), request, progress, "lock"
+        )
 
     def _start(
         self,
@@ -92,7 +90,8 @@ class EngineRunner:
         async def run() -> T:
             if self._closed:  # Meanwhile, so that the closing may have missed this call.
                 raise asyncio.CancelledError
-            return await method(state.supervisor, request, tracker)
+            with contextlib.nullcontext() if command == "lock" else all_transfers.report(tracker):
+                return await method(state.supervisor, request, tracker)
 
         work = LoopTask(run)
         state.running.add(work)
@@ -110,26 +109,6 @@ class EngineRunner:
         self._closed = True
         self._finalizer.detach()
         return _start_closing(self._states)
-
-
-async def _download(
-    supervisor: Supervisor, request: Request, tracker: ProgressTracker
-) -> list[Path]:
-    with all_transfers.report(tracker):
-        return await supervisor.download(request, tracker)
-
-
-async def _upload(
-    supervisor: Supervisor, request: Request, tracker: ProgressTracker, url: str
-) -> "Manifest":
-    with all_transfers.report(tracker):
-        return await supervisor.upload(request, tracker, url)
-
-
-async def _resolve(
-    supervisor: Supervisor, request: Request, tracker: ProgressTracker
-) -> "list[Resolved]":
-    return await supervisor.engine.resolve(request, tracker)
 
 
 def _start_closing(states: dict[int, _ProcessState]) -> LoopTask[None] | None:

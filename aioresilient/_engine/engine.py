@@ -39,8 +39,7 @@ class Engine:
         connections = settings.connections
         limiter = ConnectionLimiter(connections, settings.max_rate)
         self.settings = settings
-        self._most_connections = connections
-        self._clients = Clients(settings, max_idle=connections, spare=lambda: limiter.spare)
+        self._clients = Clients(settings, spare=lambda: limiter.spare)
         requests = RequestLimits(
             limiter,
             policy=settings.policy,
@@ -102,7 +101,7 @@ class Engine:
 
     def limit_connections(self, most: int) -> None:
         """For an engine that shares the client's connections with those of other processes."""
-        self._shared.requests.limiter.ceiling = min(most, self._most_connections)
+        self._shared.requests.limiter.ceiling = most
 
     async def aclose(self) -> None:
         await self._clients.aclose()

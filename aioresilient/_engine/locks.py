@@ -32,7 +32,7 @@ async def with_sha256(call: Operation, resolved: Resolved) -> Resolved:
     weak = [entry for entry in listed.files if not entry.digest or entry.digest.algorithm in _WEAK]
     hashed = await _hash(call, resolved, dict.fromkeys(weak, "sha256"))
     files = (hashed.get(entry.path, entry) for entry in listed.files)
-    return replace(resolved, manifest=Manifest(files, name=listed.name, source=listed.source))
+    return replace(resolved, manifest=replace(listed, files=tuple(files)))
 
 
 async def compare(
@@ -88,11 +88,10 @@ def _check_endpoint(call: Operation, lock: Manifest) -> None:
 def _removed(absent: set[str], resolved: Resolved, request: Request) -> list[str]:
     """Those of these paths that the source lacks. The others have only not been chosen."""
     pin = resolved.pin
-    listed = pin.files.keys() if pin else {entry.path for entry in resolved.listed}
     included, excluded = matcher(request.include, absent), matcher(request.exclude, absent)
     return [
         path
-        for path in absent - listed
+        for path in absent - resolved.all_paths
         if is_below(path, pin.source.path if pin else "")
         and (included(path) or not request.include)
         and not excluded(path)

@@ -9,7 +9,7 @@ from aioresilient._engine.single_flight import SingleFlight
 from aioresilient._engine.sinks.base import Destination, LocalCopy
 from aioresilient._model.entry import Entry
 from aioresilient._model.events import FileFinished
-from aioresilient._model.paths import quoted
+from aioresilient._model.paths import quoted, quoted_list
 from aioresilient._model.record import record
 from aioresilient._progress.log import logger
 from aioresilient._progress.tracker import ProgressTracker
@@ -25,8 +25,6 @@ if TYPE_CHECKING:  # A call that lacks no file is spared the import of all that 
     from aioresilient._engine.file import FileTransfer
 
 FileAttempt = Callable[["FileTransfer"], Awaitable[LocalCopy]]
-
-_MOST_NAMED = 8
 
 
 @record
@@ -127,9 +125,7 @@ class ManifestTransfer:
         """Name all files that cannot be had, before any is written."""
         offline = [e for e in missing if not e.optional and not self._sources.online_urls(e)]
         if offline and (lacking := await self._destination.needing_download(offline)):
-            names = ", ".join(quoted(entry.path) for entry in lacking[:_MOST_NAMED])
-            if len(lacking) > _MOST_NAMED:
-                names += f" and {len(lacking) - _MOST_NAMED:,} more files"
+            names = quoted_list([entry.path for entry in lacking])
             raise NotFoundError(
                 f"{names} of {self._destination.name} {'is' if len(lacking) == 1 else 'are'} "
                 "not cached; unset HF_HUB_OFFLINE and run again"

@@ -62,11 +62,11 @@ class Operation:
         self._batches = Batches()
         self._retrier = MetadataRetrier(shared.requests, tracker.general)
         self._disk = DiskRetrier(shared.requests.restart_policy, tracker.general)
-        self._cache = CacheSettings(
+        self.cache = CacheSettings(
             request.cache_dir or hub_env.cache_dir(), symlinks=not hub_env.symlinks_disabled()
         )
-        self._resolver = Resolver(request, sources, self._retrier, self._disk, self._cache, hubs)
-        self._reuse = ReuseFinder(request, sources, self._retrier, self._cache, shared.requests)
+        self._resolver = Resolver(request, sources, self._retrier, self._disk, self.cache, hubs)
+        self._reuse = ReuseFinder(request, sources, self._retrier, self.cache, shared.requests)
         self._destinations: list[DiskDestination] = []
         self._failure: RestartError | None = None
         """Of the last attempt."""
@@ -116,8 +116,8 @@ class Operation:
         return await map_bounded(take, placements, limit=SOURCES_AT_ONCE)
 
     async def place(self, resolved: Resolved) -> Placement:
-        shown = os.fspath(self.request.to or self._cache.folder)
-        return await self._disk.run(shown, place, self.request, resolved, self._cache)
+        shown = os.fspath(self.request.to or self.cache.folder)
+        return await self._disk.run(shown, place, self.request, resolved, self.cache)
 
     def destination(self, placement: Placement) -> DiskDestination:
         timeouts, fresh = self.shared.requests.timeouts, self.request.fresh

@@ -27,9 +27,8 @@ from aioresilient._progress.log import logger
 from aioresilient._requests.retrying import RequestLimits
 from aioresilient._requests.sending import Sender
 from aioresilient._retry.limit import limits_concurrency
-from aioresilient._sources import hub_env
 from aioresilient._sources.clients import Clients
-from aioresilient._store.placement import CacheSettings, cached_blobs
+from aioresilient._store.placement import cached_blobs
 from aioresilient._tasks.pools import disk_threads
 from aioresilient.errors import ManifestError
 
@@ -138,9 +137,7 @@ class BucketOperation:
 
     def _cached(self, resolved: Resolved, entries: tuple[Entry, ...]) -> dict[str, str]:
         """Where the Hugging Face cache has some of the files."""
-        request = self._call.request
-        cache = CacheSettings(request.cache_dir or hub_env.cache_dir(), symlinks=False)
-        if (blobs := cached_blobs(request, resolved, cache)) is None:
+        if (blobs := cached_blobs(self._call.request, resolved, self._call.cache)) is None:
             return {}
         paths = {entry.path: f"{blobs}/{entry.digest.hex}" for entry in entries if entry.digest}
         return {path: blob for path, blob in paths.items() if os.path.isfile(blob)}

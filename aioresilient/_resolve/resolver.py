@@ -179,10 +179,7 @@ def _with_file_options(request: Request, source: SourceLike, resolved: Resolved)
         )
     if request.checksums is not None:
         logger.warning("The checksum list is ignored: %s is checked by its SHA-256", name)
-    manifest = resolved.manifest
-    checked = Manifest(
-        [replace(files[0], digest=digest)], name=manifest.name, source=manifest.source
-    )
+    checked = replace(resolved.manifest, files=(replace(files[0], digest=digest),))
     return replace(resolved, manifest=checked)
 
 

@@ -11,10 +11,9 @@ if TYPE_CHECKING:
 
 
 class Clients:
-    def __init__(self, settings: Settings, *, max_idle: int, spare: Callable[[], int]) -> None:
+    def __init__(self, settings: Settings, *, spare: Callable[[], int]) -> None:
         """`spare` says how many more connections the engine could use now."""
         self._settings = settings
-        self._max_idle = max_idle
         self.parallel = settings.connections > 1
         self._spare = spare
         self._http: HttpClient | None = None
@@ -26,7 +25,7 @@ class Clients:
             from aioresilient._http.client import HttpClient
 
             self._http = HttpClient(
-                max_idle=self._max_idle,
+                max_idle=self._settings.connections,
                 transport=self._settings.transport,
                 transient_statuses=self._settings.transient_statuses,
                 spare=self._spare,

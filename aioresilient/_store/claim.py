@@ -51,10 +51,7 @@ class ClaimConflictError(Exception):
 
 
 class Claim:
-    def __init__(
-        self, layout: Layout, entry: Entry, *, fresh: bool = False, raise_on_conflict: bool = False
-    ) -> None:
-        """With `raise_on_conflict`, a file that another process has begun is not fetched too."""
+    def __init__(self, layout: Layout, entry: Entry, *, fresh: bool) -> None:
         self.layout = layout
         self.entry = entry
         self.key = layout.key(entry)
@@ -64,7 +61,6 @@ class Claim:
         self.known: ContentId | None = None
         self.released = False
         self._fresh = fresh
-        self._raise_on_conflict = raise_on_conflict
         self._takeovers = 0
         self._ignored: set[str] = set()
         """Partial files that are not waited for: our own, and those of processes that stalled."""
@@ -73,8 +69,7 @@ class Claim:
 
     def attempt(self) -> LockHolder | None:
         """Take the lock and look again. None if the file is `present`, or ours to fetch."""
-        locked = self.try_lock()
-        return self.look(locked, [] if self.small else names_in(self.layout.state))
+        return self.look(self.try_lock(), names_in(self.layout.state))
 
     def look(self, locked: bool, names: list[str]) -> LockHolder | None:
         """The second half of `attempt`. `names` are those in the state folder, since the first."""
@@ -176,7 +171,7 @@ class Claim:
         partial = PartialFile(self.layout.state, self.key, identity)
         self._ignored.add(partial.stem)
         try:
-            if self._raise_on_conflict and self._has_conflict():
+            if self._has_conflict():
                 raise ClaimConflictError
         except BaseException:
             partial.discard()

@@ -120,7 +120,7 @@ def _place(request: Request, resolved: Resolved, hub_cache: CacheSettings) -> Pl
     if request.lock_beside:  # Other programs must see the locks, so nothing is staged.
         layout: Layout = plain(root, update=update)
     else:
-        layout = folder_at(root, pin, distrust=request.distrust, update=update)
+        layout = folder_at(root, pin, update)
     result, named = os.path.join(root, below), update.source is not None
     return Placement(layout, entries, result, name, blobs, named)
 

@@ -1,13 +1,12 @@
 """A repository's refs and listings, as the Hugging Face cache keeps them."""
 
 import os
-import re
 from pathlib import PurePosixPath
 
 from aioresilient._model.location import RepoLocation
 from aioresilient._model.paths import STATE_FOLDER
 from aioresilient._model.pin import Pin
-from aioresilient._model.tree import Tree, below, tree_from_json, tree_to_json
+from aioresilient._model.tree import Tree, below, is_hash, tree_from_json, tree_to_json
 from aioresilient._store.files import names_in, read_if_present, remove, write_atomically
 from aioresilient._store.layout import short_hash
 
@@ -24,7 +23,7 @@ class RepoMetadata:
         if self._source.pinned:
             return self._source.revision
         text = read_if_present(self._ref).decode(errors="replace").strip()
-        return text if re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", text) else None
+        return text if is_hash(text) else None
 
     def tree(self, commit: str) -> Tree | None:
         return _read_tree(self._tree_path(commit)) or _read_tree(self._private_path(commit))

@@ -10,7 +10,7 @@ from aioresilient._model.paths import printable, quoted
 from aioresilient._progress.counters import Counters
 from aioresilient._progress.log import describe
 from aioresilient._requests.restart import Restart
-from aioresilient._retry import Retry, as_outer, is_transient_storage_error
+from aioresilient._retry import Retry, is_transient_storage_error
 from aioresilient._store.claim import ClaimConflictError
 from aioresilient._store.volume import disk_error
 from aioresilient._tasks.pools import disk_threads
@@ -35,8 +35,9 @@ def destination_error(error: OSError | ClaimConflictError, folder: str, needed: 
 
 class DiskRetrier:
     def __init__(self, policy: Retry, counters: Counters) -> None:
+        """`policy` is one for restarts, which has no breaker and no limit."""
         # These calls make no request, so the rules that spare a server do not apply.
-        self._policy = replace(as_outer(policy), on=DestinationError, budget=None)
+        self._policy = replace(policy, on=DestinationError, budget=None)
         self._counters = counters
 
     async def run(self, folder: str, function: Callable[[*Args], T], *args: *Args) -> T:

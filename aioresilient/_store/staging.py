@@ -41,22 +41,19 @@ def staging_area(root: str) -> str:
     return os.path.join(parent, f".{name if fits else short_hash(name)}{STATE_FOLDER}")
 
 
-def folder_at(
-    root: str, pin: Pin | None, *, distrust: bool, update: Update | None = None
-) -> Layout:
+def folder_at(root: str, pin: Pin | None, update: Update) -> Layout:
     """The layout for `root`: staged if it does not exist, or if an earlier run left work there."""
     there, area = status_of(root), status_of(staging_area(root))
     if there is None or (area is not None and area.st_dev == there.st_dev):
-        return StagedFolder(root, pin, distrust=distrust, update=update)
-    return Folder(root, pin, distrust=distrust, update=update)
+        return StagedFolder(root, pin, update)
+    return Folder(root, pin, distrust=update.request.distrust, update=update)
 
 
 class StagedFolder(Layout):
     staged = True
 
-    def __init__(
-        self, root: str, pin: Pin | None, *, distrust: bool, update: Update | None
-    ) -> None:
+    def __init__(self, root: str, pin: Pin | None, update: Update) -> None:
+        distrust = update.request.distrust
         super().__init__(distrust=distrust)
         self._area = Folder(staging_area(root), distrust=distrust)
         self._final = Folder(root, pin, distrust=distrust, update=update)

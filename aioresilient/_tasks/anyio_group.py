@@ -3,12 +3,12 @@
 import asyncio
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import anyio
 from anyio.lowlevel import checkpoint_if_cancelled
 
-from aioresilient._tasks.group import Group, Handle, check_function, map_in
+from aioresilient._tasks.group import Group, Handle, check_function
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -83,4 +83,18 @@ async def map_bounded(
     It reads one item ahead of the free slots. Failures are as in `open_group`.
     """
     check_function(function)
-    return await map_in(AnyioGroup(limit=limit), function, items)
+    results: list[Any] = []
+
+    async def fill(index: int, item: Item) -> None:
+        results[index] = await function(item)
+
+    async with AnyioGroup(limit=limit) as group:
+        if isinstance(items, AsyncIterable):
+            async for item in items:
+                results.append(None)
+                await group.start(fill, len(results) - 1, item)
+        else:
+            for item in items:
+                results.append(None)
+                await group.start(fill, len(results) - 1, item)
+    return results

@@ -7,7 +7,7 @@ whole command on a warm cache.
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterable, Awaitable, Callable, Generator, Iterable
+from collections.abc import Awaitable, Callable, Generator, Iterable
 from types import TracebackType
 from typing import Any, Generic, NoReturn, ParamSpec, Self, TypeVar
 
@@ -216,29 +216,6 @@ async def map_bounded(
     async with Group(limit=limit) as group:
         for _ in range(min(limit, len(listed))):
             await group.start(take_items)
-    return results
-
-
-async def map_in(
-    group: Group,
-    function: Callable[[Item], Awaitable[T]],
-    items: Iterable[Item] | AsyncIterable[Item],
-) -> list[T]:
-    """Enter `group`, and await `function(item)` in it for each item. The order is kept."""
-    results: list[Any] = []
-
-    async def fill(index: int, item: Item) -> None:
-        results[index] = await function(item)
-
-    async with group:
-        if isinstance(items, AsyncIterable):
-            async for item in items:
-                results.append(None)
-                await group.start(fill, len(results) - 1, item)
-        else:
-            for item in items:
-                results.append(None)
-                await group.start(fill, len(results) - 1, item)
     return results
 
 

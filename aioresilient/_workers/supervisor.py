@@ -136,8 +136,7 @@ class _MovableCall:
         supervisor, tracker = self._supervisor, self._tracker
         if not (leave := self._should_leave()):
             self._resolved = tuple(await supervisor.engine.resolve(self._request, tracker))
-            size = sum(entry.size or 0 for entry in self._resolved[0].manifest.files)
-            leave = size >= LARGE or self._should_leave()
+            leave = self._resolved[0].manifest.size >= LARGE or self._should_leave()
 
         async def attempt() -> Manifest:
             if leave and (workers := await self._pool.start(1)):

@@ -82,7 +82,7 @@ class DiskDestination:
         fresh = self._fresh and entry.path not in self._claimed
         if fresh:
             self._claimed.add(entry.path)
-        claim = Claim(self._layout, entry, fresh=fresh, raise_on_conflict=True)
+        claim = Claim(self._layout, entry, fresh=fresh)
         return DiskClaim(claim, self._batches, counters, self._timeouts)
 
     async def note_finished(self, entry: Entry, copy: LocalCopy) -> int:

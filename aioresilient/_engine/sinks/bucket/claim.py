@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Collection
-from typing import NamedTuple
 
 from aioresilient._engine.sinks.base import Sink
 from aioresilient._engine.sinks.bucket.multipart import HASH_STEP, MultipartSink
@@ -51,11 +50,6 @@ def least_memory(entry: Entry) -> int:
         return HASH_STEP if is_rereadable(entry) else part_size(entry.size)
     size = entry.size or 0
     return 2 * size if size <= SMALL else size  # The smallest are read into a buffer of their own.
-
-
-class Hashes(NamedTuple):
-    sha256: str
-    md5: bytes
 
 
 class BucketClaim:
@@ -167,6 +161,7 @@ class BucketClaim:
         return bool(now and label and (label.source, now.etag) == (source, self._found.etag))
 
 
-def _hashes(data: bytearray) -> Hashes:
+def _hashes(data: bytearray) -> tuple[str, bytes]:
+    """Its SHA-256 in hex, and its MD5."""
     md5 = hashlib.md5(data, usedforsecurity=False)
-    return Hashes(hashlib.sha256(data).hexdigest(), md5.digest())
+    return hashlib.sha256(data).hexdigest(), md5.digest()
