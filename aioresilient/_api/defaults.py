@@ -2,15 +2,13 @@
 
 from dataclasses import replace
 
-from aioresilient._api.configure import make_settings
+from aioresilient._api.configure import default_rate
 from aioresilient._model import variables
 from aioresilient._model.location import parse_mirror
 from aioresilient._model.manifest import Manifest
 from aioresilient._model.option_rules import all_on_hub, has_mirrors
 from aioresilient._model.request import Request
-from aioresilient._model.settings import Settings
 from aioresilient._sources import hub_env
-from aioresilient._workers.pool import WorkerPool
 from aioresilient.errors import ManifestError
 
 
@@ -33,11 +31,8 @@ def check_variables() -> None:
     """Raise now what the first download would, for a program that may get there much later."""
     variables.prefer_mirrors()
     _checked_mirrors()
-    check_workers(make_settings())
-
-
-def check_workers(settings: Settings) -> None:
-    _ = WorkerPool(settings).limit
+    variables.workers()
+    default_rate()
 
 
 def _has_only_hub_locks(request: Request) -> bool:

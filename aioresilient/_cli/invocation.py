@@ -10,13 +10,14 @@ from typing import Any, Self, TypeVar
 import click
 
 from aioresilient._api.configure import make_settings
-from aioresilient._api.defaults import check_workers, with_defaults
+from aioresilient._api.defaults import with_defaults
 from aioresilient._cli.documents import STANDARD_INPUT, read_document, read_manifests
 from aioresilient._cli.given import ARGUMENTS, option_warnings
 from aioresilient._cli.options import Options
 from aioresilient._cli.output import Output
 from aioresilient._cli.running import run
 from aioresilient._engine.engine import Engine
+from aioresilient._model import variables
 from aioresilient._model.location import RepoLocation, parse_source
 from aioresilient._model.paths import quoted
 from aioresilient._model.record import record
@@ -92,7 +93,7 @@ def _for_first_argument(options: Options, output: Output) -> Invocation:
         settings = make_settings(
             token=options.token, connections=options.connections, max_rate=options.max_rate
         )
-        check_workers(settings)
+        variables.workers()
     except ValueError as error:
         raise click.UsageError(str(error)) from None
     listed = options.input_file is not None

@@ -19,5 +19,12 @@ def prefer_mirrors() -> bool:
     return text in _TRUE
 
 
+def workers() -> int | None:
+    text = os.environ.get("AIORESILIENT_WORKERS", "").strip().lower()
+    if text and text not in _FALSE and not text.isdecimal():
+        raise ValueError("AIORESILIENT_WORKERS must be a number of processes, or 0.")
+    return (0 if text in _FALSE else int(text)) if text else None
+
+
 def max_rate() -> str | None:
     return os.environ.get("AIORESILIENT_MAX_RATE", "").strip() or None

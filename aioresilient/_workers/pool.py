@@ -6,6 +6,7 @@ import sys
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from aioresilient._model import variables
 from aioresilient._model.settings import DEFAULT_POLICY, Settings
 from aioresilient._progress.log import logger
 from aioresilient._tasks.loop import LoopTask
@@ -27,12 +28,8 @@ class WorkerPool:
     @property
     def limit(self) -> int:
         """The most workers that a call may use now."""
-        text = os.environ.get("AIORESILIENT_WORKERS", "").strip().lower()
-        if text in ("off", "no", "false"):
-            return 0
-        if text and not text.isdecimal():
-            raise ValueError("AIORESILIENT_WORKERS must be a number of processes, or 0.")
-        most = 0 if self._unusable else int(text or _MOST_WORKERS)
+        chosen = variables.workers()
+        most = 0 if self._unusable else _MOST_WORKERS if chosen is None else chosen
         # One process has to see every byte to hold a rate.
         return min(most, 1 if self._settings.max_rate else self._settings.connections)
 
