@@ -5,7 +5,6 @@ import errno
 import os
 import re
 import stat
-import threading
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
@@ -27,6 +26,7 @@ from aioresilient._sources.base import (
     listed_version,
     with_read_timeout,
 )
+from aioresilient._tasks.deferred_close import DeferredClose
 from aioresilient._tasks.pools import read_threads
 from aioresilient._tasks.threads import ThreadPool
 from aioresilient.errors import AccessDeniedError, ManifestError, NotFoundError
@@ -217,8 +217,6 @@ class LocalReader:
 
 
 class _LocalReply:
-    """Whoever is last closes the descriptor: `close`, or a read that was running at the time."""
-
     def __init__(
         self,
         name: str,
@@ -234,9 +232,9 @@ class _LocalReply:
         self.ranged = True
         self._name, self._fd, self._workers = name, fd, workers
         self._position, self._end = self.offset, min(end, status.st_size)
-        self._state = threading.Lock()
-        self._reads = 0
-        self._closed = False
+        self._in_use = DeferredClose(
+            partial(TransientError, f"{name} was closed before it had been read")
+        )
 
     async def readinto(self, buffer: memoryview) -> int:
         wanted = min(len(buffer), self._end - self._position)
@@ -247,32 +245,18 @@ class _LocalReply:
         return count
 
     def _read(self, buffer: memoryview, position: int) -> int:
-        with self._state:
-            if self._closed:
-                raise TransientError(f"{self._name} was closed before it had been read")
-            self._reads += 1
-        try:
-            with _translated(self._name):
-                count = os.preadv(self._fd, [buffer], position)
-                if _version(os.fstat(self._fd)) != self.version:
-                    raise SourceChangedError(f"{self._name} changed while it was being read")
-        finally:
-            with self._state:
-                self._reads -= 1
-                last = self._closed and not self._reads
-            if last:
-                self._release()
+        with self._in_use, _translated(self._name):
+            count = os.preadv(self._fd, [buffer], position)
+            if _version(os.fstat(self._fd)) != self.version:
+                raise SourceChangedError(f"{self._name} changed while it was being read")
         if not count:
             raise TransientError(f"{self._name} ended at byte {position:,} of {self.size:,}")
         return count
 
     def close(self) -> None:
-        with self._state:
-            last = not self._closed and not self._reads
-            self._closed = True
-        if last:
-            self._release()
+        self._in_use.close(partial(_close, self._fd))
 
-    def _release(self) -> None:
-        with contextlib.suppress(OSError):  # It is closed all the same, and was only read.
-            os.close(self._fd)
+
+def _close(descriptor: int) -> None:
+    with contextlib.suppress(OSError):  # It is closed all the same, and was only read.
+        os.close(descriptor)

@@ -6,8 +6,9 @@ The journal is made before the data and removed after it, so data alone is alway
 import contextlib
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from aioresilient._model.digest import Hasher
 from aioresilient._store.files import (
@@ -25,6 +26,7 @@ from aioresilient._store.journal import Checkpoint, Header, checkpoint_line, hea
 from aioresilient._store.leftovers import DATA, JOURNAL, Leftover, OwnerState
 from aioresilient._store.lock import close_locked, try_flock
 from aioresilient._store.volume import check_room, kernel_id, preallocate
+from aioresilient._tasks.deferred_close import DeferredClose
 
 _COMPACT_AT = 256 * 1024
 
@@ -40,10 +42,8 @@ class PartialFile:
         self._journal_path = self.stem + JOURNAL
         self._data = -1
         self._failure: OSError | None = None
-        self._users_lock = threading.Lock()
         self._journal_lock = threading.Lock()
-        self._users = 0
-        self._last_step: Callable[[], None] | None = None
+        self._in_use = DeferredClose(partial(FileNotFoundError, f"{self.path} is closed"))
         self._journal = open_in_folder(self._journal_path, NEW_FILE)
         try:
             self.locked = self._lock_journal()
@@ -102,7 +102,7 @@ class PartialFile:
                     self.touch()
 
     def write(self, data: Bytes, offset: int) -> None:
-        with self._in_use():
+        with self._in_use:
             try:
                 write_at(self._data, data, offset)
             except OSError as error:
@@ -110,13 +110,13 @@ class PartialFile:
                 raise
 
     def hash(self, hasher: Hasher, start: int, end: int) -> None:
-        with self._in_use():
+        with self._in_use:
             hash_span(hasher, self._data, start, end)
             start_writeback(self._data, start, end - start)
 
     def sync(self) -> None:
         """Once it returns, all that was written is on the disk."""
-        with self._in_use():
+        with self._in_use:
             # The kernel may drop pages that it could not write, and it says so only once.
             if self._failure is not None:
                 raise self._failure
@@ -128,13 +128,13 @@ class PartialFile:
 
     def truncate_and_sync(self, size: int) -> None:
         """Cut it to its size and sync it, before it is published."""
-        with self._in_use():
+        with self._in_use:
             if os.fstat(self._data).st_size != size:
                 os.ftruncate(self._data, size)
         self.sync()
 
     def write_checkpoint(self, checkpoint: Checkpoint) -> None:
-        with self._in_use():
+        with self._in_use:
             self._append(checkpoint)
 
     def _append(self, checkpoint: Checkpoint) -> None:
@@ -152,7 +152,7 @@ class PartialFile:
 
     def touch(self) -> None:
         """The heartbeat, which shows that the owner is alive."""
-        with self._in_use():
+        with self._in_use:
             os.utime(self._journal)
 
     def release(self, checkpoint: Checkpoint) -> None:
@@ -170,29 +170,8 @@ class PartialFile:
         remove(self._journal_path)
         self._close_after(lambda: None)
 
-    @contextlib.contextmanager
-    def _in_use(self) -> Iterator[None]:
-        """Keep the descriptors open, so that a late call cannot reach a file that reuses one."""
-        with self._users_lock:
-            if self._last_step is not None:
-                raise FileNotFoundError(f"{self.path} is closed")
-            self._users += 1
-        try:
-            yield
-        finally:
-            with self._users_lock:
-                self._users -= 1
-                last = self._last_step if not self._users else None
-            if last is not None:
-                self._close(last)
-
     def _close_after(self, step: Callable[[], None]) -> None:
-        with self._users_lock:
-            if self._last_step is not None:
-                return
-            self._last_step, idle = step, not self._users
-        if idle:
-            self._close(step)
+        self._in_use.close(lambda: self._close(step))
 
     def _close(self, step: Callable[[], None]) -> None:
         with contextlib.suppress(OSError):
