@@ -29,14 +29,11 @@ from aioresilient._workers.supervisor import Supervisor
 
 T = TypeVar("T")
 
-_SOURCE = re.compile(
-    r"""[\w+]+://.* | (?:\.\.?|~[^/]*)(?:/.*)? | /.*   # A URL or a local path.
+_SOURCE = r"""(?x)[\w+]+://.* | (?:\.\.?|~[^/]*)(?:/.*)? | /.*   # A URL or a local path.
       | (?:www\.)?(?:huggingface|hf)\.co/.*
       | (?:(?:models|datasets|spaces|kernels)/)?[\w.-]+/  # A repository whose name...
-        (?![^@]*\.[A-Za-z]\w*$)[\w.-]+(?:@.+)?            # ...has no extension.""",
-    re.VERBOSE,
-)
-_SOURCE_OR_FILE = re.compile(r"[\w.-]+/[\w.-]+(?:/[^*?]*[^*?/])?")
+        (?![^@]*\.[A-Za-z]\w*$)[\w.-]+(?:@.+)?            # ...has no extension."""
+_SOURCE_OR_FILE = r"[\w.-]+/[\w.-]+(?:/[^*?]*[^*?/])?"
 """`onnx/model.onnx` is a file, but `openai/whisper-tiny.en` is a repository."""
 
 
@@ -190,9 +187,11 @@ def _file_names(words: tuple[str, ...], invocation: Invocation) -> tuple[str, ..
     """The words after the first, if they name files in it, as they do for `hf download`."""
     first = str(invocation.request.sources[0])
     source = parse_source(first, revision=invocation.request.revision, endpoint=endpoint())
-    if all(map(_SOURCE.fullmatch, words)) or not isinstance(source, RepoLocation):
+    if all(re.fullmatch(_SOURCE, word) for word in words) or not isinstance(source, RepoLocation):
         return ()
-    if len(words) == 1 and not (invocation.request.include or _SOURCE_OR_FILE.fullmatch(words[0])):
+    if len(words) == 1 and not (
+        invocation.request.include or re.fullmatch(_SOURCE_OR_FILE, words[0])
+    ):
         return words
 
     whole = invocation.with_request(include=(), exclude=(), weights=None, sha256=None)
@@ -217,4 +216,4 @@ def _file_names(words: tuple[str, ...], invocation: Invocation) -> tuple[str, ..
 def _is_file_name(word: str, top_level: set[str]) -> bool:
     if word.partition("/")[0] in top_level:
         return True
-    return not (_SOURCE.fullmatch(word) or _SOURCE_OR_FILE.fullmatch(word))
+    return not (re.fullmatch(_SOURCE, word) or re.fullmatch(_SOURCE_OR_FILE, word))

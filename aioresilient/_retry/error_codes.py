@@ -7,7 +7,7 @@ from aioresilient._retry.replies import TRANSIENT_STATUSES, headers_of
 from aioresilient._retry.wait_headers import GRPC_PUSHBACK
 
 # Most come with status 400. In lower case, since event streams write them differently.
-_AWS_THROTTLING = re.compile(
+_AWS_THROTTLING = (
     "throttl|^(slowdown|toomanyrequests|provisionedthroughputexceeded"
     "|(bandwidth|request)limitexceeded)(exception)?$"
     "|^limitexceededexception$"  # Not IAM's "LimitExceeded", which is a fixed quota.
@@ -29,7 +29,7 @@ _GRPC_CODES = {"ABORTED", "DEADLINE_EXCEEDED", "RESOURCE_EXHAUSTED", "UNAVAILABL
 _GOOGLE_REASONS = {"rateLimitExceeded", "userRateLimitExceeded"}
 _MODEL_API_TYPES = {"api_error", "overloaded_error", "rate_limit_error", "server_error"}
 
-_SQLSTATES = re.compile(
+_SQLSTATES = (
     "080.."  # The connection failed.
     "|40001|40P01|55P03"  # A serialization failure, a deadlock, a lock that was not granted.
     "|53200|53300"  # Out of memory or of connections.
@@ -55,7 +55,7 @@ _MONGO_CODES = {
     *(91, 134, 189, 262, 10107, 11600, 11602, 13435, 13436),  # A shutdown or an election.
     *(24, 112),  # A lock's timeout, a write conflict.
 }
-_LIBRDKAFKA_CODES = re.compile(
+_LIBRDKAFKA_CODES = (
     r"_(ALL_BROKERS_DOWN|MSG_TIMED_OUT|RESOLVE|TIMED_OUT|TIMED_OUT_QUEUE|TRANSPORT|WAIT_COORD)"
     r"|(COORDINATOR|LEADER)_NOT_AVAILABLE|NOT_(COORDINATOR|ENOUGH_REPLICAS|LEADER_FOR_PARTITION)"
     r"|NETWORK_EXCEPTION|REQUEST_TIMED_OUT"
@@ -69,7 +69,7 @@ def aws(error: Any) -> bool | None:
 
 
 def aws_throttles(error: Any) -> bool:
-    return all(map(_AWS_THROTTLING.search, _aws_codes(error)))
+    return all(re.search(_AWS_THROTTLING, code) for code in _aws_codes(error))
 
 
 def _aws_codes(error: Any) -> list[str]:
@@ -81,7 +81,7 @@ def _aws_codes(error: Any) -> list[str]:
 
 def _is_aws_transient(code: str) -> bool:
     names = {code, code.removesuffix("exception")}
-    return bool(_AWS_THROTTLING.search(code) or names & _AWS_CODES)
+    return bool(re.search(_AWS_THROTTLING, code) or names & _AWS_CODES)
 
 
 def grpc(error: Any) -> bool:
@@ -114,7 +114,7 @@ def model_api(error: Any) -> bool | None:
 
 def postgres(error: Any) -> bool | None:
     if state := getattr(error, "sqlstate", None) or getattr(error, "pgcode", None):
-        return bool(_SQLSTATES.fullmatch(state))
+        return bool(re.fullmatch(_SQLSTATES, state))
     if re.search(_LIBPQ_REFUSED, str(error), re.IGNORECASE):
         return False
     return bool(re.search(_LIBPQ_LOST, str(error), re.IGNORECASE)) or None
@@ -131,7 +131,7 @@ def mongo(error: Any) -> bool | None:
 
 def librdkafka(error: Any) -> bool:
     reason = error.args[0]
-    return reason.retriable() or bool(_LIBRDKAFKA_CODES.fullmatch(reason.name()))
+    return reason.retriable() or bool(re.fullmatch(_LIBRDKAFKA_CODES, reason.name()))
 
 
 def websocket(error: Any) -> bool:
