@@ -9,13 +9,12 @@ from aioresilient._engine.ranges.downloader import RangeDownloader
 from aioresilient._engine.ranges.small import SmallFileRequest
 from aioresilient._engine.ranges.state import DownloadState
 from aioresilient._engine.sinks.base import FileClaim, LocalCopy, Sink
-from aioresilient._model.entry import Entry
+from aioresilient._model.entry import SMALL, Entry
 from aioresilient._model.failures import DigestMismatchError, SourceChangedError
 from aioresilient._model.ranges import RangeSet
 from aioresilient._progress.counters import Counters
 from aioresilient._progress.log import logger
 from aioresilient._requests.retrying import RequestLimits
-from aioresilient._store.claim import SMALL
 from aioresilient._store.layout import ContentId
 from aioresilient._tasks.group import Group
 

@@ -23,7 +23,6 @@ from aioresilient._resolve.hub_api import SharedHubState
 from aioresilient._retry import as_outer
 from aioresilient._sources.clients import Clients
 from aioresilient._sources.table import SourceTable
-from aioresilient._store.claim import SMALL
 from aioresilient._store.scan import Inventory
 
 if TYPE_CHECKING:
@@ -47,7 +46,7 @@ class Engine:
             timeouts=settings.timeouts,
             is_reachable=self._clients.is_reachable,
         )
-        self._shared = SharedLimits(requests, OpenFileLimit(SMALL), SingleFlight())
+        self._shared = SharedLimits(requests, OpenFileLimit(), SingleFlight())
         self._sending = replace(requests, limiter=ConnectionLimiter(connections, settings.max_rate))
         self._hubs = SharedHubState()
         self._calls = 0

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 from aioresilient._engine.manifest import ManifestTransfer, PartialTransfer, SharedLimits
 from aioresilient._engine.reuse.finder import ReuseFinder
 from aioresilient._engine.sinks.disk import DiskDestination
-from aioresilient._engine.sinks.disk_claim import Batches
 from aioresilient._engine.sinks.size_limit import SizeLimit
 from aioresilient._engine.transfer import SOURCES_AT_ONCE, transfer
 from aioresilient._model.entry import Entry
@@ -38,6 +37,7 @@ if TYPE_CHECKING:
     from aioresilient._engine.keep_going import Failures
     from aioresilient._engine.peers import Peers
     from aioresilient._engine.ranges.memory import RangeReader
+    from aioresilient._engine.sinks.disk_claim import DiskClaims
 
 _RESTARTS_THE_CALL = (StaleListingError, FilesVanishedError)
 
@@ -59,7 +59,7 @@ class Operation:
         self.tracker = tracker
         self.sources = sources
         self.shared = shared
-        self._batches = Batches()
+        self._claims: DiskClaims | None = None
         self._retrier = MetadataRetrier(shared.requests, tracker.general)
         self._disk = DiskRetrier(shared.requests.restart_policy, tracker.general)
         self.cache = CacheSettings(
@@ -120,10 +120,15 @@ class Operation:
         return await self._disk.run(shown, place, self.request, resolved, self.cache)
 
     def destination(self, placement: Placement) -> DiskDestination:
-        timeouts, fresh = self.shared.requests.timeouts, self.request.fresh
-        return DiskDestination(
-            placement, self._disk, self._batches, timeouts, self.tracker.emit, fresh=fresh
-        )
+        emit, fresh = self.tracker.emit, self.request.fresh
+        return DiskDestination(placement, self._disk, self._disk_claims, emit, fresh=fresh)
+
+    def _disk_claims(self) -> "DiskClaims":
+        if self._claims is None:
+            from aioresilient._engine.sinks.disk_claim import DiskClaims
+
+            self._claims = DiskClaims(self.shared.requests.timeouts)
+        return self._claims
 
     async def _attempt(self) -> list[Path]:
         sources, given = self.request.sources, self.request.resolved

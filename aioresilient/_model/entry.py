@@ -6,6 +6,9 @@ from typing import Self
 
 from aioresilient._model.digest import Digest
 
+SMALL = 256 * 1024
+"""A file up to this size is gathered in memory, and has no journal."""
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Entry:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from aioresilient._model.entry import Entry
+from aioresilient._model.entry import SMALL, Entry
 from aioresilient._requests.descriptors import descriptors
 from aioresilient._tasks.caller import Caller, FairQueue, current_caller
 
@@ -20,9 +20,7 @@ class OpenFileLimit:
     far as descriptors allow, and need not wait for the end of anyone's slow download.
     """
 
-    def __init__(self, small: int) -> None:
-        """`small` is the size up to which a file is kept in memory."""
-        self._small = small
+    def __init__(self) -> None:
         self._open: Counter[str] = Counter()
         self._queues = {kind: _queue_for(kind) for kind in _MOST}
 
@@ -66,7 +64,7 @@ class OpenFileLimit:
     def _kind(self, entry: Entry) -> str:
         if entry.size is None:
             return "unsized"
-        return "small" if entry.size <= self._small else "large"
+        return "small" if entry.size <= SMALL else "large"
 
     def _dispatch(self, kind: str) -> None:
         queue = self._queues[kind]

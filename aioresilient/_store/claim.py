@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import TypeVar, TypeVarTuple
 
-from aioresilient._model.entry import Entry
+from aioresilient._model.entry import SMALL, Entry
 from aioresilient._model.record import record
 from aioresilient._store.files import (
     NEW_FILE,
@@ -31,8 +31,6 @@ from aioresilient.errors import ManifestError
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
-SMALL = 256 * 1024
-"""A file up to this size is gathered in memory, and has no journal."""
 _NOT_WRITABLE = (errno.EROFS, errno.EACCES, errno.EPERM)
 
 

@@ -4,14 +4,13 @@ from collections.abc import Awaitable, Callable
 
 from aioresilient._engine.sinks.base import BoundedSink, Sink
 from aioresilient._engine.sinks.window import Window
-from aioresilient._model.entry import Entry
+from aioresilient._model.entry import SMALL, Entry
 from aioresilient._model.failures import SizeMismatchError, SourceChangedError
 from aioresilient._model.overlap import OverlapCheck
 from aioresilient._model.ranges import ByteRange
 from aioresilient._model.scheduler import ENDLESS, Scheduler
 from aioresilient._progress.counters import Counters
 from aioresilient._sources.base import Reply
-from aioresilient._store.claim import SMALL
 
 
 class SinkError(Exception):

@@ -8,14 +8,16 @@ else a `TransferError`.
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
-from aioresilient._engine.sinks.window import Window
 from aioresilient._model.entry import Entry
 from aioresilient._model.ranges import RangeSet
 from aioresilient._model.record import record
 from aioresilient._progress.counters import Counters
 from aioresilient._store.layout import ContentId
+
+if TYPE_CHECKING:
+    from aioresilient._engine.sinks.window import Window
 
 
 @record
@@ -64,7 +66,7 @@ class BoundedSink:
     No byte is written to it beyond its window. It never makes a write wait.
     """
 
-    window: Window
+    window: "Window"
 
 
 class ForwardingDestination:

@@ -2,22 +2,22 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TypeVar, TypeVarTuple
+from typing import TYPE_CHECKING, TypeVar, TypeVarTuple
 
 from aioresilient._engine.sinks.base import LocalCopy
-from aioresilient._engine.sinks.disk_claim import Batches, DiskClaim
 from aioresilient._model.digest import Digest
 from aioresilient._model.entry import Entry
 from aioresilient._model.events import Event, FilesPublished
 from aioresilient._model.failures import FilesVanishedError
-from aioresilient._model.settings import Timeouts
 from aioresilient._progress.counters import Counters
-from aioresilient._store.claim import Claim
 from aioresilient._store.placement import Placement
 from aioresilient._store.retrier import DiskRetrier
 from aioresilient._store.scan import scan
 from aioresilient._tasks.pools import disk_threads
 from aioresilient.errors import DiskError
+
+if TYPE_CHECKING:
+    from aioresilient._engine.sinks.disk_claim import DiskClaim, DiskClaims
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -28,8 +28,7 @@ class DiskDestination:
         self,
         placement: Placement,
         disk: DiskRetrier,
-        batches: Batches,
-        timeouts: Timeouts,
+        claims: Callable[[], "DiskClaims"],
         emit: Callable[[Event], None],
         *,
         fresh: bool,
@@ -40,8 +39,7 @@ class DiskDestination:
         self._placement = placement
         self._layout = placement.layout
         self._disk = disk
-        self._batches = batches
-        self._timeouts = timeouts
+        self._claims = claims
         self._emit = emit
         self._fresh = fresh
         self._claimed: set[str] = set()
@@ -78,12 +76,11 @@ class DiskDestination:
             copies.append(LocalCopy((blob,)))
         return copies
 
-    def claim(self, entry: Entry, counters: Counters) -> DiskClaim:
+    def claim(self, entry: Entry, counters: Counters) -> "DiskClaim":
         fresh = self._fresh and entry.path not in self._claimed
         if fresh:
             self._claimed.add(entry.path)
-        claim = Claim(self._layout, entry, fresh=fresh)
-        return DiskClaim(claim, self._batches, counters, self._timeouts)
+        return self._claims().make(self._layout, entry, counters, fresh=fresh)
 
     async def note_finished(self, entry: Entry, copy: LocalCopy) -> int:
         if entry.digest is not None:

@@ -9,6 +9,7 @@ from typing import Self
 from aioresilient._engine.sinks.base import Sink
 from aioresilient._engine.sinks.memory import MemorySink
 from aioresilient._engine.sinks.partial_file import PartialFileSink
+from aioresilient._model.entry import SMALL, Entry
 from aioresilient._model.failures import RestartError
 from aioresilient._model.paths import printable
 from aioresilient._model.settings import Timeouts
@@ -16,14 +17,13 @@ from aioresilient._progress.counters import Counters
 from aioresilient._progress.log import logger
 from aioresilient._store import leftovers
 from aioresilient._store.claim import (
-    SMALL,
     Claim,
     ClaimConflictError,
     LockHolder,
     attempt_all,
     publish_all,
 )
-from aioresilient._store.layout import ContentId
+from aioresilient._store.layout import ContentId, Layout
 from aioresilient._store.partial import PartialFile
 from aioresilient._store.retrier import destination_error
 from aioresilient._tasks.batch import Batcher
@@ -33,26 +33,29 @@ _FIRST_POLL = 0.02
 _LONGEST_POLL = 0.25
 
 
-class Batches:
-    """Small files are locked in batches, and published in batches. Each call has its own, so that a
-    hung mount holds up no other's files.
+class DiskClaims:
+    """Makes one call's claims. Its small files are locked in batches, and published in batches.
+
+    Calls share no batch, so that a hung mount holds up no other's files.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, timeouts: Timeouts) -> None:
+        self.timeouts = timeouts
         self.lock = Batcher(disk_threads, attempt_all)
         self.publish = Batcher(disk_threads, publish_all)
+
+    def make(self, layout: Layout, entry: Entry, counters: Counters, *, fresh: bool) -> "DiskClaim":
+        return DiskClaim(Claim(layout, entry, fresh=fresh), self, counters)
 
 
 class DiskClaim:
     """Within its `async with`, any `OSError` is the disk's, and is raised as such."""
 
-    def __init__(
-        self, claim: Claim, batches: Batches, counters: Counters, timeouts: Timeouts
-    ) -> None:
+    def __init__(self, claim: Claim, batches: DiskClaims, counters: Counters) -> None:
         self._claim = claim
         self._batches = batches
         self._counters = counters
-        self._timeouts = timeouts
+        self._timeouts = batches.timeouts
 
     async def __aenter__(self) -> Self:
         try:

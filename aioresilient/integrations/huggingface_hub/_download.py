@@ -14,12 +14,11 @@ from aioresilient._api.call import INTERVAL
 from aioresilient._api.configure import checked_headers
 from aioresilient._api.functions import start
 from aioresilient._model.digest import Digest
-from aioresilient._model.entry import Entry
+from aioresilient._model.entry import SMALL, Entry
 from aioresilient._model.manifest import Manifest
 from aioresilient._model.paths import STATE_FOLDER, printable
 from aioresilient._model.request import HeldFile, Request
 from aioresilient._model.resolved import Resolved
-from aioresilient._store.claim import SMALL
 from aioresilient._store.files import matches, remove, unique_id
 from aioresilient._store.layout import short_hash
 from aioresilient._store.volume import free_bytes

@@ -16,12 +16,11 @@ from aioresilient._engine.sinks.bucket.store import (
 )
 from aioresilient._engine.sinks.memory import MemorySink
 from aioresilient._engine.sinks.window import MemoryBudget, Window
-from aioresilient._model.entry import Entry
+from aioresilient._model.entry import SMALL, Entry
 from aioresilient._model.uploaded import Label, StoredFile, short_hash
 from aioresilient._model.urls import is_local, without_signature
 from aioresilient._progress.counters import Counters
 from aioresilient._sources.base import Reader
-from aioresilient._store.claim import SMALL
 from aioresilient._store.layout import ContentId
 from aioresilient._tasks.pools import hash_threads
 
