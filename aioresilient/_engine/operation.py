@@ -46,6 +46,14 @@ async def _as_given(source: Resolved) -> Resolved:
     return source
 
 
+def _import_transfer_code() -> None:
+    """A warm hit is spared these imports, and a download can make them while it waits."""
+    import aioresilient._engine.file
+    import aioresilient._engine.sinks.disk_claim
+    import aioresilient._sources.http.reader
+    import aioresilient._store.staging  # noqa: F401
+
+
 class Operation:
     def __init__(
         self,
@@ -65,7 +73,9 @@ class Operation:
         self.cache = CacheSettings(
             request.cache_dir or hub_env.cache_dir(), symlinks=not hub_env.symlinks_disabled()
         )
-        self._resolver = Resolver(request, sources, self._retrier, self._disk, self.cache, hubs)
+        self._resolver = Resolver(
+            request, sources, self._retrier, self._disk, self.cache, hubs, _import_transfer_code
+        )
         self._reuse = ReuseFinder(request, sources, self._retrier, self.cache, shared.requests)
         self._destinations: list[DiskDestination] = []
         self._failure: RestartError | None = None

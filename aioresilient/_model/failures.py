@@ -76,6 +76,10 @@ class PartialFileLostError(DestinationError):
     most_attempts = 5
 
 
+class ClaimConflictError(Exception):
+    """Another process began the file at the same moment, which the locks did not prevent."""
+
+
 class StaleListingError(RestartError):
     """A file is no longer the version that its source listed."""
 

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from aioresilient._model.entry import Entry
@@ -48,7 +48,7 @@ class HubResolver:
         shared: SharedHubState,
         *,
         link: bool,
-        preconnect: bool,
+        while_listing: Callable[[], None] | None,
     ) -> None:
         """`link` says that the source was given as a download link."""
         self._source = source
@@ -60,7 +60,7 @@ class HubResolver:
         self._link = link
         self._stored = StoredRepository(source, request, request.absolute(cache.folder))
         self._listing = HubListing(
-            source, request, sources, retrier, shared, self._stored, disk, preconnect=preconnect
+            source, request, sources, retrier, shared, self._stored, disk, while_listing
         )
 
     async def resolve(self) -> Resolved:

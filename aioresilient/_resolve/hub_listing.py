@@ -1,7 +1,9 @@
 """Asking the Hubs for a commit, and for as much of its listing as a call needs."""
 
+import asyncio
 import contextlib
 import functools
+from collections.abc import Callable
 
 from aioresilient._model.location import HubMirror, RepoLocation, parse_mirror
 from aioresilient._model.pin import Pin
@@ -37,9 +39,9 @@ class HubListing:
         shared: SharedHubState,
         stored: StoredRepository,
         disk: DiskRetrier,
-        *,
-        preconnect: bool,
+        while_listing: Callable[[], None] | None,
     ) -> None:
+        """`while_listing` is None unless the files are to be downloaded."""
         mirrors = (
             m.endpoint for m in map(parse_mirror, request.all_mirrors) if isinstance(m, HubMirror)
         )
@@ -51,7 +53,7 @@ class HubListing:
         self._source = source
         self._stored = stored
         self._disk = disk
-        self._preconnect = preconnect
+        self._while_listing = while_listing
         self._list_again = request.distrust or request.fresh
 
     async def stored_pin(self, commit: str) -> Pin | None:
@@ -90,12 +92,14 @@ class HubListing:
         source, wanted = self._source, self._stored.wanted
         if source.path and (pin := await self._by_head(api, source.path, cached)):
             return pin
-        if self._preconnect and not wanted and cached is None:
+        if self._while_listing and not wanted and cached is None:
             api.preconnect()
         revision = await api.revision()
         pin = await self.stored_pin(revision.commit)
         if pin is not None and self._has_all(pin, revision):
             return pin
+        if self._while_listing:  # It runs once the next request has been sent.
+            asyncio.get_running_loop().call_soon(self._while_listing)
         commit = revision.commit
         if wanted and (not source.path or cached not in (None, commit)):
             with contextlib.suppress(*NO_ANSWER):  # One page costs no more than a part does.

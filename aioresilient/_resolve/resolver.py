@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from aioresilient._model.digest import Digest
@@ -49,13 +49,16 @@ class Resolver:
         disk: DiskRetrier,
         cache: CacheSettings,
         hubs: SharedHubState,
+        while_listing: Callable[[], None],
     ) -> None:
+        """`while_listing` is called while a download waits for a Hub to list its files."""
         self._request = request
         self._sources = sources
         self._retrier = retrier
         self._disk = disk
         self._cache = cache
         self._hubs = hubs
+        self._while_listing = while_listing
         self._reading_pipe = asyncio.Lock()
 
     async def resolve(self, source: SourceLike, *, probing: bool = False) -> Resolved:
@@ -91,8 +94,8 @@ class Resolver:
         request = self._request
         if isinstance(location, RepoLocation):
             parts = self._sources, self._retrier, self._disk, self._cache, self._hubs
-            link = names_link(text)
-            hub = HubResolver(location, request, *parts, link=link, preconnect=not probing)
+            link, meanwhile = names_link(text), None if probing else self._while_listing
+            hub = HubResolver(location, request, *parts, link=link, while_listing=meanwhile)
             return await hub.resolve()
         url = (
             request.absolute(location.path) if isinstance(location, LocalLocation) else location.url

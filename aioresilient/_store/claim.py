@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar, TypeVarTuple
 
 from aioresilient._model.entry import SMALL, Entry
+from aioresilient._model.failures import ClaimConflictError
 from aioresilient._model.record import record
 from aioresilient._store.files import (
     NEW_FILE,
@@ -42,10 +43,6 @@ class LockHolder:
     bytes_done: int | None
     alive: bool | None
     """None if it keeps no journal, so that only its progress can tell."""
-
-
-class ClaimConflictError(Exception):
-    """Another process began the file at the same moment, which the locks did not prevent."""
 
 
 class Claim:

@@ -5,13 +5,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar, TypeVarTuple
 
-from aioresilient._model.failures import DestinationError, PartialFileLostError
+from aioresilient._model.failures import ClaimConflictError, DestinationError, PartialFileLostError
 from aioresilient._model.paths import printable, quoted
 from aioresilient._progress.counters import Counters
 from aioresilient._progress.log import describe
 from aioresilient._requests.restart import Restart
 from aioresilient._retry import Retry, is_transient_storage_error
-from aioresilient._store.claim import ClaimConflictError
 from aioresilient._store.volume import disk_error
 from aioresilient._tasks.pools import disk_threads
 from aioresilient.errors import DiskError

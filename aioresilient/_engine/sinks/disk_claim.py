@@ -10,7 +10,7 @@ from aioresilient._engine.sinks.base import Sink
 from aioresilient._engine.sinks.memory import MemorySink
 from aioresilient._engine.sinks.partial_file import PartialFileSink
 from aioresilient._model.entry import SMALL, Entry
-from aioresilient._model.failures import RestartError
+from aioresilient._model.failures import ClaimConflictError, RestartError
 from aioresilient._model.paths import printable
 from aioresilient._model.settings import Timeouts
 from aioresilient._progress.counters import Counters
@@ -18,7 +18,6 @@ from aioresilient._progress.log import logger
 from aioresilient._store import leftovers
 from aioresilient._store.claim import (
     Claim,
-    ClaimConflictError,
     LockHolder,
     attempt_all,
     publish_all,
