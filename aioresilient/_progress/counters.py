@@ -54,4 +54,4 @@ class Counters:
 
     @property
     def waiting(self) -> str | None:
-        return self._why if time.monotonic() < self._until else None
+        return self._why if self._why is not None and time.monotonic() < self._until else None

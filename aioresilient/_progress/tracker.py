@@ -107,19 +107,22 @@ class ProgressTracker:
         # In a forked child nothing counts any more, and the lock may be held for ever.
         with self._state if self._pid == os.getpid() else contextlib.nullcontext():
             active = list(self._active.values())
-            all_counters = [self.general, *(counters for _, counters in active)]
-            done = self._shown = max(
-                self._shown, self._bytes_done + sum(t.done for t in all_counters)
-            )
+            done, moved, new, retries = self._bytes_done, self._moved, self._new, self._retries
+            fetched, waiting = self._fetched.copy(), None
+            for counters in (self.general, *(counters for _, counters in active)):
+                done += counters.done
+                retries += counters.retries
+                waiting = waiting or counters.waiting
+                if counters.moved:  # Of hundreds of small files, most are waiting for a reply.
+                    moved += counters.moved
+                    new += counters.new
+                    fetched.update(counters.fetched.copy())  # The I/O loop may be adding a name.
+            done = self._shown = max(self._shown, done)
             total = self._total(active)
             if total is not None and self._files_done == self._files_total:
                 done = total
-            rate = self._rate(self._moved + sum(counters.moved for counters in all_counters))
+            rate = self._rate(moved)
             largest = heapq.nlargest(_FILES_SHOWN, active, key=lambda pair: pair[1].size or 0)
-            fetched = self._fetched.copy()
-            for counters in all_counters:
-                fetched.update(counters.fetched.copy())  # The I/O loop may be adding a name.
-            new = self._new + sum(counters.new for counters in all_counters)
             return Progress(
                 bytes_done=done,
                 bytes_total=total,
@@ -127,8 +130,8 @@ class ProgressTracker:
                 files_total=self._files_total,
                 rate=rate,
                 time_left=(total - done) / rate if total is not None and rate else None,
-                retries=self._retries + sum(counters.retries for counters in all_counters),
-                waiting=next(filter(None, (counters.waiting for counters in all_counters)), None),
+                retries=retries,
+                waiting=waiting,
                 active=tuple(
                     FileProgress(
                         path=entry.path, bytes_done=counters.done, bytes_total=counters.size
