@@ -52,10 +52,15 @@ class Ownership:
             earlier = self._installed(stored)
             if stored is None and not earlier and self._update.repo is not None:
                 self._warn_of_unattributed()
-            files = earlier.union(map(self._update.installed, self._update.entries))
+            files = earlier.union(self._brought(self._update.entries))
             if new := files - (stored or set()):
                 with contextlib.suppress(PermissionError):  # Another user's, under a strict umask.
                     self._receipt.append(new)
+
+    def _brought(self, entries: Iterable[Entry]) -> Iterable[Installed]:
+        """A file that is its own source is the original, and no copy of ours."""
+        copies = (entry for entry in entries if entry.urls[0] != f"{self._root}/{entry.path}")
+        return map(self._update.installed, copies)
 
     def _warn_of_unattributed(self) -> None:
         """Before there were receipts, a lock file left records of large files, but not whose."""
@@ -114,7 +119,7 @@ class Ownership:
         if self._update.request.delete:
             self.delete(stale)
             stale = []
-        files = kept.union(stale, map(self._update.installed, entries))
+        files = kept.union(stale, self._brought(entries))
         with contextlib.suppress(OSError):  # A hit is served from a read-only folder, too.
             if stored is not None and not stored <= files:
                 self._receipt.replace(files)

@@ -246,3 +246,12 @@ def test_a_stale_file_that_blocks_a_path_is_named_with_the_remedy(old, new, hub,
 
     with pytest.raises(DiskError, match=f"'{old}'.* --delete"):
         sync.prefetch("org/model", tmp_path)
+
+
+def test_a_file_that_is_its_own_source_is_never_stale(to, tmp_path):
+    files, sums = {"a": b"a", "b": b"b"}, tmp_path / "SHA256SUMS"
+    to.mkdir()
+    write_tree(to, files)
+    for listed in ("ab", "a"):
+        sums.write_text("".join(f"{sha256(files[name])}  {name}\n" for name in listed))
+        assert read_tree(sync.prefetch(to, to, checksums=sums, delete=True)) == files
