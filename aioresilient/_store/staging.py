@@ -132,7 +132,8 @@ class StagedFolder(Layout):
 
     def finish_partly(self, entries: Sequence[Entry]) -> None:
         self._open_final()
-        os.makedirs(self.root, exist_ok=True)
+        if not os.path.exists(self.root):
+            self._final.open()  # Its receipt tells a later call whose these files are.
         self._merge(entries)
 
     def _move_into_place(self, entries: Sequence[Entry]) -> None:

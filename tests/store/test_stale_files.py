@@ -255,3 +255,13 @@ def test_a_file_that_is_its_own_source_is_never_stale(to, tmp_path):
     for listed in ("ab", "a"):
         sums.write_text("".join(f"{sha256(files[name])}  {name}\n" for name in listed))
         assert read_tree(sync.prefetch(to, to, checksums=sums, delete=True)) == files
+
+
+def test_what_arrived_beside_a_failure_can_become_stale(hub, repo, to):
+    refusal = hub.refuse(404, when="old.txt")
+    with pytest.raises(NotFoundError):
+        sync.prefetch("org/model", to, keep_going=True)
+    assert OLD in read_tree(to)
+    refusal.remove()
+    repo.commit(dict.fromkeys(V1) | V2)
+    assert read_tree(sync.prefetch("org/model", to, delete=True)) == V2
