@@ -16,6 +16,7 @@ from aioresilient._engine.sinks.bucket.store import LARGEST_FILE, ObjectStore
 from aioresilient._engine.transfer import transfer
 from aioresilient._model.entry import Entry
 from aioresilient._model.events import FilesListed, SourcesResolved
+from aioresilient._model.location import locked_to
 from aioresilient._model.manifest import Manifest
 from aioresilient._model.paths import check_path, quoted
 from aioresilient._model.resolved import Resolved
@@ -127,8 +128,8 @@ class BucketOperation:
         """Whether this call would upload a file of that path, if the source had one."""
         request, paths = self._call.request, resolved.all_paths
         included, excluded = matcher(request.include, paths), matcher(request.exclude, paths)
-        below = resolved.pin.source.path if resolved.pin else ""
-        folder = _as_folder(below)
+        repo = locked_to(resolved.manifest.source)
+        folder = _as_folder(repo.path if repo else "")
         return lambda path: (
             path.startswith(folder)
             and (included(path) or not request.include)

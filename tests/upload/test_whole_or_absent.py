@@ -1,5 +1,6 @@
 """What `get` makes of a prefix that uploads and other tools have written."""
 
+import asyncio
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from aioresilient import Client, Manifest
 from aioresilient._engine.sinks.bucket import prefix
 from aioresilient.errors import AccessDeniedError, IntegrityError, ManifestError
 from tests.support.object_store import is_write
@@ -252,3 +254,14 @@ def test_the_first_format_still_opens(store):
     store.objects["p/a"].data = b"wrong"
     with pytest.raises(IntegrityError, match="sha256"):
         get()
+
+
+@pytest.mark.parametrize("locked", [False, True])
+def test_delete_stays_within_the_named_folder_of_a_repository(locked, hub, store):
+    files = {"weights.bin": b"weights", "sub/a": b"a"}
+    hub.add("org/model", files)
+    put("org/model")
+    with Client() as made:
+        lock = Manifest.from_json(asyncio.run(made.resolve("org/model/sub")).to_json())
+    put(lock if locked else "org/model/sub", delete=True)
+    assert store.files("p/") == files
