@@ -178,9 +178,11 @@ class Failover:
         )
 
     def _best_first(self, claim: FileClaim) -> list[str]:
-        """A mirror whose bytes are here in part or whole comes first, and a failing one last."""
-        begun = {*claim.unfinished, *([claim.known.identity] if claim.known else ())}
-        now = monotonic()
+        """A mirror whose bytes are here in part comes first, and a failing one last.
+
+        One that gave the whole file does not, or its stale copy would hide a change of the source.
+        """
+        begun, now = claim.unfinished, monotonic()
 
         def rank(url: str) -> tuple[bool, bool, bool]:
             mirror = self._mirror(url)

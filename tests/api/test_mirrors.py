@@ -180,3 +180,13 @@ def test_a_mirror_with_the_name_of_a_listed_file_is_that_file(server, tmp_path):
     [path] = sync.prefetch([f"{server.url}/gone/a.bin"], tmp_path, mirrors=mirror)
 
     assert path.read_bytes() == b"a"
+
+
+def test_a_mirror_that_once_stood_in_does_not_hide_a_change_of_the_source(make_server, tmp_path):
+    source, mirror = make_server(), make_server()
+    url, mirrors = source.put("a.txt", b"old"), [mirror.put("a.txt", b"old")]
+    refusal = source.refuse(404)
+    assert sync.fetch(url, tmp_path, mirrors=mirrors).read_bytes() == b"old"
+    refusal.remove()
+    source.put("a.txt", b"new")
+    assert sync.fetch(url, tmp_path, mirrors=mirrors).read_bytes() == b"new"
