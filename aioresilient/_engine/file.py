@@ -39,6 +39,7 @@ class FileTransfer:
         self._destination = destination
         forwarding = isinstance(destination, ForwardingDestination)
         self._read_counters = _ReadCounters(self.counters) if forwarding else self.counters
+        self._sources = sources
         self._limits = limits
         self._suspects: list[Suspect] = []
 
@@ -56,6 +57,10 @@ class FileTransfer:
         policy, name = self._limits.restart_policy, printable(self.entry.path)
         restart = Restart(policy, _RESTARTS_THE_FILE, self.counters, name)
         return restart.run(partial(attempt, self))
+
+    def asks_as(self, other: Self) -> bool:
+        """Whether both would make the same requests, with the same credentials."""
+        return self._sources.request_key(self.entry) == other._sources.request_key(other.entry)
 
     def claim(self) -> AbstractAsyncContextManager[FileClaim]:
         return self._destination.claim(self.entry, self.counters)

@@ -52,7 +52,7 @@ class SingleFlight:
             if error is None:
                 copies.append(flight.task.result())
             # Any other failure may be of that caller's token, mirrors or destination alone.
-            elif flight.file.entry.urls == entry.urls and isinstance(error, _SHARED_FAILURES):
+            elif isinstance(error, _SHARED_FAILURES) and flight.file.asks_as(make(())):
                 raise type(error)(*error.args) from error.__cause__
         file = make(copies)
         flight = _Flight(file, asyncio.create_task(run(file)))

@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from aioresilient import Client, fetch, prefetch, start_prefetch
-from aioresilient.errors import AccessDeniedError, NotFoundError
-from tests.support.data import KiB, MiB, blob, read_tree
+from aioresilient.errors import AccessDeniedError, IntegrityError, NotFoundError
+from tests.support.data import KiB, MiB, blob, read_tree, sha256
 from tests.support.models import MODEL, WEIGHTS, beginnings, held
 from tests.support.waiting import async_wait_until
 
@@ -123,3 +123,26 @@ async def test_a_small_request_is_not_stuck_behind_a_huge_one(hub, connections):
         await under_way(huge)
         assert read_tree(await client.prefetch("org/small", timeout=15)) == {"config.json": b"{}"}
         assert not huge.done()
+
+
+async def test_a_page_that_one_callers_headers_get_does_not_fail_another(server, tmp_path):
+    content = blob(MiB)
+    url = server.put("model.safetensors", content)
+
+    def ask_to_log_in(request, reply):
+        reply.replace(200, {"Content-Type": "text/html"}, b"<html><title>Sign in</title></html>")
+        reply.delay = 0.3
+
+    server.bend(ask_to_log_in, when=lambda request: request.headers.get("X-Key") != "good")
+    async with Client() as made:
+
+        def fetch_with(key):
+            call = made.fetch(url, tmp_path / key, sha256=sha256(content), headers={"X-Key": key})
+            return asyncio.create_task(call)
+
+        expired = fetch_with("expired")
+        await async_wait_until(lambda: server.requests)
+        good = fetch_with("good")
+        with pytest.raises(IntegrityError):
+            await expired
+        assert (await good).read_bytes() == content
