@@ -5,6 +5,7 @@ import contextlib
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from aioresilient._model.entry import Entry
 from aioresilient._model.failures import MissingRevisionError
@@ -143,7 +144,11 @@ class HubResolver:
                 placement = await disk.run(folder, place, self._request, copy, self._cache)
                 found = await scan(disk, placement)
                 lacking = await disk.run(folder, placement.lacking, found.missing + found.wrong)
-                return None if lacking else copy
+                if lacking or self._request.to is None:
+                    return None if lacking else copy
+                # The folder may hold a newer version than the copy, and must lose nothing to it.
+                stale = partial(disk.run, folder, placement.layout.stale, placement.entries)
+                return None if found.wrong or (self._request.delete and await stale()) else copy
         return None
 
     async def _copy(self) -> Resolved | None:

@@ -9,7 +9,7 @@ import pytest
 
 from aioresilient import Client, Manifest, sync
 from aioresilient._cli.app import run_command
-from aioresilient.errors import DiskError, NotFoundError
+from aioresilient.errors import AccessDeniedError, DiskError, NotFoundError
 from tests.support.data import MiB, blob, read_tree, sha256
 from tests.support.models import write_tree
 
@@ -265,3 +265,14 @@ def test_what_arrived_beside_a_failure_can_become_stale(hub, repo, to):
     refusal.remove()
     repo.commit(dict.fromkeys(V1) | V2)
     assert read_tree(sync.prefetch("org/model", to, delete=True)) == V2
+
+
+@pytest.mark.parametrize("change", [{"config.json": b"[]"}, {"added.txt": b"added"}])
+def test_an_older_copy_in_the_cache_takes_nothing_from_a_folder(change, hub, repo, to):
+    sync.prefetch("org/model")
+    repo.commit(change)
+    sync.prefetch(lock("org/model"), to)
+    hub.refuse(403)
+    with pytest.raises(AccessDeniedError):
+        sync.prefetch("org/model", to, delete=True)
+    assert read_tree(to) == V1 | change
