@@ -7,7 +7,7 @@ from functools import partial
 
 from aioresilient._model.entry import Entry
 from aioresilient._model.location import locked_to
-from aioresilient._model.paths import check_path
+from aioresilient._model.paths import check_path, quoted
 from aioresilient._model.record import record
 from aioresilient._model.request import Request, StrPath
 from aioresilient._model.resolved import Resolved
@@ -17,7 +17,7 @@ from aioresilient._store.files import status_of
 from aioresilient._store.hub_cache import HubCache
 from aioresilient._store.layout import Layout
 from aioresilient._store.shared_blobs import shared_blobs_of
-from aioresilient.errors import DiskError
+from aioresilient.errors import DiskError, ManifestError
 
 
 @record
@@ -116,6 +116,7 @@ def _place(request: Request, resolved: Resolved, hub_cache: CacheSettings) -> Pl
     if os.path.exists(root) and not os.path.isdir(root):
         raise DiskError(f"{root} is a file, but {name} needs a folder; choose another destination")
     entries = _not_mirrored_by(root, manifest.files)
+    _check_sources_stay(root, entries)
     update = Update(request, entries, resolved)
     if request.lock_beside:  # Other programs must see the locks, so nothing is staged.
         layout: Layout = plain(root, update=update)
@@ -123,6 +124,17 @@ def _place(request: Request, resolved: Resolved, hub_cache: CacheSettings) -> Pl
         layout = folder_at(root, pin, update)
     result, named = os.path.join(root, below), update.source is not None
     return Placement(layout, entries, result, name, blobs, named)
+
+
+def _check_sources_stay(root: str, entries: Sequence[Entry]) -> None:
+    """A source inside its destination may have a sub-folder of its own name."""
+    inside = {entry.urls[0] for entry in entries if entry.urls[0].startswith(f"{root}/")}
+    for entry in entries if inside else ():
+        if (path := f"{root}/{entry.path}") in inside and path != entry.urls[0]:
+            raise ManifestError(
+                f"this would overwrite {quoted(path)}, which is a file of the source; "
+                "choose another destination"
+            )
 
 
 def _not_mirrored_by(root: str, entries: Sequence[Entry]) -> tuple[Entry, ...]:

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from aioresilient import Client, start_prefetch, sync
-from aioresilient.errors import DiskError, NotFoundError
+from aioresilient.errors import DiskError, ManifestError, NotFoundError
 from tests.support.data import MiB, read_tree, sha256
 from tests.support.models import MODEL, WEIGHTS, beginnings, held, write_tree
 from tests.support.waiting import wait_until
@@ -173,3 +173,18 @@ def test_a_current_folder_that_was_removed_matters_only_to_relative_paths(
     assert sync.fetch(url, tmp_path).read_bytes() == b"a"
     with pytest.raises(DiskError, match="current folder"):
         sync.fetch(url)
+
+
+def test_a_source_inside_its_destination_is_not_overwritten(tmp_path):
+    files = {"pkg/__init__.py": b"outer", "pkg/pkg/__init__.py": b"inner"}
+    write_tree(tmp_path, files)
+    with pytest.raises(ManifestError, match="a file of the source"):
+        sync.prefetch(tmp_path / "pkg", tmp_path)
+    assert read_tree(tmp_path) == files
+
+
+async def test_a_listing_holds_the_current_folder_too(tmp_path, monkeypatch):
+    write_tree(tmp_path, {"a": b"a", "sub/b": b"b"})
+    monkeypatch.chdir(tmp_path / "sub")
+    async with Client() as made:
+        assert [entry.path for entry in (await made.resolve("..")).files] == ["a", "sub/b"]
