@@ -13,6 +13,7 @@ from aioresilient._store.journal import parse_journal
 from aioresilient._workers import machine, shards, supervisor
 from tests.support.data import MiB, blob, read_tree
 from tests.support.kinds import NAME, client, manifest_of, without
+from tests.support.messages import ignore_range
 from tests.support.processes import run_python
 from tests.support.waiting import wait_until
 from tests.support.workers import needs_proc, workers_of
@@ -181,3 +182,23 @@ def test_a_containers_quota_bounds_the_cores(monkeypatch, files, cores):
     monkeypatch.setattr(machine, "_read", lambda path: files.get(path, ""))
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8))
     assert machine.allowed_cores() == cores
+
+
+@pytest.mark.usefixtures("unstarved")
+@pytest.mark.parametrize("kind", ["one-time link", "no ranges"])
+def test_a_download_whose_server_could_not_resume_it_stays(kind, server, tmp_path, monkeypatch):
+    url, go_on = server.put(NAME, CONTENT), threading.Event()
+    if kind == "no ranges":
+        server.bend(ignore_range)
+    else:
+        server.refuse(403, when=lambda request: request is not server.requests[0])
+    server.bend(stall_after=2 * MiB, until=go_on)
+    with client() as made:
+        job = made.start_prefetch(url, tmp_path)
+        wait_until(lambda: job.progress.bytes_done >= 2 * MiB)
+        monkeypatch.setattr(machine, "is_starved", lambda: True)
+        with pytest.raises(TimeoutError):
+            job.result(timeout=0.5)
+        assert not workers_of()
+        go_on.set()
+        assert job.result().read_bytes() == CONTENT

@@ -75,6 +75,7 @@ class RangeDownloader(SlotOwner):
                         await workers.start(self._work)
                     for mirror in filter(self._needs_probe, list(self.mirrors)):
                         mirror.probed = True
+                        self._note_resumable()
                         await workers.start(self._probe, mirror)
                     await self.changed.wait(recheck)
                 workers.cancel()
@@ -103,7 +104,16 @@ class RangeDownloader(SlotOwner):
 
     async def _probe(self, mirror: Mirror) -> None:
         mirror.random_access = await RangeProbe(self.limits, mirror, self.file).has_random_access()
+        self.note_progress()
+
+    def note_progress(self) -> None:
+        self._note_resumable()
         self.changed.notify()
+
+    def _note_resumable(self) -> None:
+        file = self.file
+        resumes = file.small or any(mirror.may_resume for mirror in self.mirrors)
+        file.counters.resumable = file.identified and resumes
 
     def next_mirror(self, asking: "RetriedRange | None" = None) -> Mirror | None:
         """Where there is work for one more request."""
@@ -185,7 +195,7 @@ class RetriedRange(RequestRetry):
             mirror,
             slot,
             lease,
-            on_progress=downloader.changed.notify,
+            on_progress=downloader.note_progress,
             has_ranges=downloader.has_ranges,
             to_the_end=not mirror.random_access and len(downloader.mirrors) == 1,
         )

@@ -72,6 +72,11 @@ class Mirror:
     def takes_more(self) -> bool:
         return not self.queued and (not self.requests or (bool(self.ranged) and self.random_access))
 
+    @property
+    def may_resume(self) -> bool:
+        """False if it ignores ranges, or has yet to serve its probe: it may be a one-time link."""
+        return self.ranged is not False and (self.random_access or not self.probed)
+
     def note_failure(self, error: Exception) -> None:
         self.rationed |= isinstance(error, TransientError) and error.pushback
 

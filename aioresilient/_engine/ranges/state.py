@@ -135,7 +135,6 @@ class DownloadState:
         self._check(reply, name)
         if self.entry.digest is None and self.version is None and self.sink is None:
             self.version, self.weak = reply.version, reply.weak
-        self.counters.resumable = self.identified
         known, self.known_version = self.known_version, None
         if known is not None and known == reply.version:
             self.unchanged = True
