@@ -93,6 +93,8 @@ class Request:
     """Where the one file of `resolved` goes, in place of `to`."""
     resolved: tuple[Resolved, ...] | None = field(default=None, repr=False)
     """The sources, if another process has resolved them."""
+    finished: frozenset[tuple[str, ...]] = field(default=frozenset(), repr=False)
+    """The URLs of the files without a digest that another process has finished for this call."""
     partial: bool = False
     """`resolved` is only a part of the call, so another process makes the destination whole."""
     cwd: str = field(default_factory=_current_folder)

@@ -54,6 +54,7 @@ class Folder(Layout):
         """Record small files too, so that a later call can tell them from the user's."""
         self._refetch = update is not None and distrust and update.request.fresh
         """Only a digest spares a file that was there before this call."""
+        self.finished = update.request.finished if update else frozenset()
         self._pin = pin
         self._lock_beside = lock_beside
         self._update = update
@@ -103,7 +104,7 @@ class Folder(Layout):
             return False
         if entry.version is not None:
             return record.content == ContentId(identity_of(None, entry.urls[0]), entry.version)
-        return record.recent and _is_from(record.content, entry)
+        return self._is_new(record, entry) and _is_from(record.content, entry)
 
     def known_version(self, entry: Entry) -> ContentId | None:
         status = status_of(f"{self.root}/{entry.path}")
@@ -112,7 +113,11 @@ class Folder(Layout):
 
     def _record_of(self, entry: Entry, status: os.stat_result) -> Record | None:
         record = self.records.of(entry.path, status)
-        return None if record and self._refetch and not record.recent else record
+        return None if record and self._refetch and not self._is_new(record, entry) else record
+
+    def _is_new(self, record: Record, entry: Entry) -> bool:
+        """Whether it was written during this call, which may have begun in another process."""
+        return record.recent or entry.urls in self.finished
 
     def stale(self, entries: Sequence[Entry]) -> list[Entry]:
         files = self._ownership.report(entries) if self._ownership else ()

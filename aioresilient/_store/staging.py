@@ -59,6 +59,7 @@ class StagedFolder(Layout):
         self._final = Folder(root, pin, distrust=distrust, update=update)
         self._area.verified = self._final.verified
         self._area.record_all = self._final.record_all
+        self._area.finished = self._final.finished
         self._existed = os.path.exists(root)
         self._ready: set[str] = set()
         """Staged files that are known to be right."""

@@ -119,6 +119,8 @@ class _MovableCall:
         self._deadline = None if request.timeout is None else monotonic() + request.timeout
         self._resolved: tuple[Resolved, ...] | None = None
         self._finished: set[tuple[str, ...]] = set()
+        self._without_digest: set[tuple[str, ...]] = set()
+        """Those of them that a worker would otherwise request again."""
         self._count = 1
         """How many workers to use."""
         tracker.listeners.append(self._note)
@@ -263,6 +265,8 @@ class _MovableCall:
     def _note(self, event: Event) -> None:
         if isinstance(event, FileFinished):
             self._finished.add(event.entry.urls)
+            if event.entry.digest is None:
+                self._without_digest.add(event.entry.urls)
         elif isinstance(event, SourcesResolved):
             self._resolved = event.sources
 
@@ -274,7 +278,10 @@ class _MovableCall:
         # With `keep_going`, the sources that could not be resolved would be forgotten.
         resolved = None if self._request.keep_going else self._resolved
         resuming = bool(self._finished)
-        return replace(self._request, resolved=resolved, timeout=timeout, resuming=resuming)
+        finished = frozenset(self._without_digest)
+        return replace(
+            self._request, resolved=resolved, timeout=timeout, resuming=resuming, finished=finished
+        )
 
     def _time_left(self) -> float:
         assert self._deadline is not None

@@ -202,3 +202,19 @@ def test_a_download_whose_server_could_not_resume_it_stays(kind, server, tmp_pat
         assert not workers_of()
         go_on.set()
         assert job.result().read_bytes() == CONTENT
+
+
+@pytest.mark.usefixtures("unstarved")
+@pytest.mark.parametrize("to", [".", "new"])
+def test_a_finished_file_without_a_digest_is_not_requested_again(to, server, tmp_path, monkeypatch):
+    files = {"export.csv": b"a,b", NAME: CONTENT}
+    manifest = serve(server, files, digest=False)
+    server.bend(without("ETag", "Last-Modified"), when="export")
+    server.bend(rate=MiB // 4, when=lambda request: NAME in request.path and not workers_of())
+    with client(connections=2) as made:
+        job = made.start_prefetch(manifest, tmp_path / to)
+        wait_until(lambda: job.progress.files_done == 1)
+        monkeypatch.setattr(machine, "is_starved", lambda: True)
+        assert read_tree(job.result()) == files
+        assert workers_of()
+    assert len(server.matching("export")) == 1
