@@ -26,6 +26,7 @@ from aioresilient._model.failures import WorkerDiedError
 from aioresilient._model.manifest import Manifest
 from aioresilient._model.request import Request
 from aioresilient._model.settings import Settings
+from aioresilient._model.urls import is_local
 from aioresilient._progress.mirrors import warn_of_idle_mirrors
 from aioresilient._progress.tracker import ProgressTracker
 from aioresilient._requests.restart import Restart
@@ -217,7 +218,9 @@ class _MovableCall:
     # When to move.
 
     def _should_leave(self) -> bool:
-        if self._supervisor.own_process:
+        # A checksum list may be a pipe, which only this process can read.
+        checksums = None if self._resolved else self._request.checksums
+        if self._supervisor.own_process or (checksums and is_local(os.fspath(checksums))):
             return False
         return (
             self._pool.running or self._tracker.bytes_in_flight() >= LARGE or machine.is_starved()

@@ -11,7 +11,7 @@ import pytest
 from aioresilient import Client
 from aioresilient._store.journal import parse_journal
 from aioresilient._workers import machine, shards, supervisor
-from tests.support.data import MiB, blob, read_tree
+from tests.support.data import MiB, blob, read_tree, sha256
 from tests.support.kinds import NAME, client, manifest_of, without
 from tests.support.messages import ignore_range
 from tests.support.processes import run_python
@@ -218,3 +218,14 @@ def test_a_finished_file_without_a_digest_is_not_requested_again(to, server, tmp
         assert read_tree(job.result()) == files
         assert workers_of()
     assert len(server.matching("export")) == 1
+
+
+@pytest.mark.usefixtures("starved")
+def test_a_checksum_list_from_a_pipe_is_read_before_the_move(server, tmp_path):
+    server.put("d/a.txt", b"a")
+    read_end, write_end = os.pipe()
+    with open(write_end, "w") as pipe:
+        pipe.write(f"{sha256(b'a')}  a.txt\n")
+    with open(read_end), client() as made:
+        job = made.start_prefetch(f"{server.url}/d/", tmp_path, checksums=f"/dev/fd/{read_end}")
+        assert read_tree(job.result(30)) == {"a.txt": b"a"}
