@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, TypedDict, TypeVar
 
 from aioresilient._api.configure import checked_headers, checked_token, parse_size
 from aioresilient._api.defaults import with_defaults
@@ -15,6 +15,8 @@ from aioresilient._model.paths import url_refusal
 from aioresilient._model.request import Request, SourceLike, StrPath
 from aioresilient._progress.snapshot import Progress
 from aioresilient._retry import checks
+
+T = TypeVar("T")
 
 SourceList = list[Any] | tuple[SourceLike, ...]
 """`list` is invariant, so a narrower one would turn `list[str]` away."""
@@ -171,13 +173,13 @@ def check_names(
 def _source(source: object) -> SourceLike:
     if not isinstance(source, str | os.PathLike | Manifest):
         raise TypeError(f"a source must be text, a Path or a Manifest, not {_kind(source)}.")
-    return source
+    return _plain(source)
 
 
 def _text(name: str, value: object) -> str | None:
     if not isinstance(value, str | None):
         raise TypeError(f"{name} must be text, not {_kind(value)}.")
-    return value
+    return _plain(value)
 
 
 def _path_or_url(name: str, value: object) -> StrPath | None:
@@ -185,7 +187,12 @@ def _path_or_url(name: str, value: object) -> StrPath | None:
         raise TypeError(f"{name} must be text or a Path, not {_kind(value)}.")
     if value is not None and (value == "" or "\0" in os.fspath(value)):
         raise ValueError(f"{name} is empty or holds a NUL character; give a path, or leave it out.")
-    return value
+    return _plain(value)
+
+
+def _plain(value: T) -> T | str:
+    """Text of the caller's own class, such as an enum's, could not be sent to a worker."""
+    return str.__str__(value) if isinstance(value, str) else value
 
 
 def _local_path(name: str, value: object) -> StrPath | None:

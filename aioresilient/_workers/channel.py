@@ -28,7 +28,11 @@ class Channel:
     def _flush(self) -> None:
         messages, self._unsent = self._unsent, []
         if not self._writer.is_closing():
-            data = pickle.dumps(messages, pickle.HIGHEST_PROTOCOL)
+            try:
+                data = pickle.dumps(messages, pickle.HIGHEST_PROTOCOL)
+            except Exception:
+                self.close()  # Or both ends would wait for these messages for ever.
+                raise
             self._writer.write(len(data).to_bytes(_LENGTH_BYTES) + data)
 
     async def __aiter__(self) -> AsyncIterator[object]:

@@ -1,6 +1,7 @@
 """When a call moves to worker processes, and when it does not."""
 
 import contextlib
+import enum
 import os
 import sys
 import threading
@@ -229,3 +230,13 @@ def test_a_checksum_list_from_a_pipe_is_read_before_the_move(server, tmp_path):
     with open(read_end), client() as made:
         job = made.start_prefetch(f"{server.url}/d/", tmp_path, checksums=f"/dev/fd/{read_end}")
         assert read_tree(job.result(30)) == {"a.txt": b"a"}
+
+
+@pytest.mark.usefixtures("starved")
+def test_text_of_the_callers_own_class_reaches_a_worker(hub, tmp_path):
+    choice = enum.StrEnum("Choice", {"MODEL": "org/model", "BRANCH": "main", "FILES": "*.json"})
+    hub.add("org/model", {"a.json": b"{}", "b.txt": b"b"})
+    with client() as made:
+        job = made.start_prefetch(choice.MODEL, revision=choice.BRANCH, include=[choice.FILES])
+        assert read_tree(job.result(30)) == {"a.json": b"{}"}
+        assert workers_of()
