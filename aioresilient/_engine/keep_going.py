@@ -19,6 +19,7 @@ from aioresilient._model.urls import redact
 from aioresilient._progress.log import logger
 from aioresilient._progress.summary import count
 from aioresilient._progress.tracker import ProgressTracker
+from aioresilient._store.placement import Placement
 from aioresilient._tasks.group import map_bounded
 from aioresilient.errors import TransferError
 
@@ -26,7 +27,9 @@ from aioresilient.errors import TransferError
 class Failures:
     """Those of one attempt at a call."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, can_list_again: bool) -> None:
+        self.can_list_again = can_list_again
+        """Another attempt would follow, if a file is no longer the one that was listed."""
         self._errors: list[tuple[str, TransferError]] = []
 
     @contextlib.contextmanager
@@ -43,12 +46,23 @@ class Failures:
         """Those of the sources that can be listed."""
 
         async def resolve_one(source: SourceLike) -> Resolved | None:
-            name = source.source or source.name if isinstance(source, Manifest) else str(source)
-            with self.catch(redact(name or "the manifest")):
+            with self.catch(_name_of(source)):
                 return await resolve(source)
             return None
 
         return tuple(filter(None, await map_bounded(resolve_one, sources, limit=SOURCES_AT_ONCE)))
+
+    async def place_all(
+        self, resolved: Sequence[Resolved], place: Callable[[Resolved], Awaitable[Placement]]
+    ) -> list[tuple[Resolved, Placement]]:
+        """Those of the sources whose destination can be used."""
+
+        async def place_one(source: Resolved) -> tuple[Resolved, Placement] | None:
+            with self.catch(_name_of(source.manifest)):
+                return source, await place(source)
+            return None
+
+        return list(filter(None, await map_bounded(place_one, resolved, limit=SOURCES_AT_ONCE)))
 
     def raise_if_any(self, tracker: ProgressTracker) -> None:
         """It has the class of the first failure by name, so that it does not vary by chance."""
@@ -76,7 +90,7 @@ class KeepGoingTransfer(ManifestTransfer):
         self._failures = failures
         self._disk = disk
         self._several = len(sources) > 1
-        self._can_list_again = not all(isinstance(source, Manifest) for source in sources)
+        self._only_manifests = all(isinstance(source, Manifest) for source in sources)
         self._failed = {entry.path for entry in disk.entries}
         """All of them, until the destination has been scanned."""
 
@@ -103,9 +117,11 @@ class KeepGoingTransfer(ManifestTransfer):
             try:
                 await super()._transfer(entry, attempt)
             except StaleListingError as error:
-                if self._can_list_again:
+                if self._only_manifests:
+                    raise error.in_manifest() from None
+                if self._failures.can_list_again:
                     raise
-                raise error.in_manifest() from None
+                raise error.final from None
             self._failed.discard(entry.path)
 
     async def _check_offline(self, missing: Sequence[Entry]) -> None:
@@ -116,3 +132,8 @@ class KeepGoingTransfer(ManifestTransfer):
             return entry.path
         source = self._destination.name
         return source if len(self._destination.entries) == 1 else f"{source}/{entry.path}"
+
+
+def _name_of(source: SourceLike) -> str:
+    name = source.source or source.name if isinstance(source, Manifest) else str(source)
+    return redact(name or "the manifest")

@@ -1,5 +1,6 @@
 """One call on the engine: its parts, put together, and what can be done with them."""
 
+import math
 import os
 from collections import Counter
 from collections.abc import Callable
@@ -78,6 +79,7 @@ class Operation:
         )
         self._reuse = ReuseFinder(request, sources, self._retrier, self.cache, shared.requests)
         self._destinations: list[DiskDestination] = []
+        self._attempts = 0
         self._failure: RestartError | None = None
         """Of the last attempt."""
         self._given_up: Failures | None = None
@@ -122,8 +124,10 @@ class Operation:
                 await self._disk.run(placement.layout.root, placement.layout.check_overwrites)
             return await completed(found, placement, self._disk, self.probes)
 
-        placements = await self._place_all(await self.resolve())
-        return await map_bounded(take, placements, limit=SOURCES_AT_ONCE)
+        placed = await self._place_all(await self.resolve())
+        return await map_bounded(
+            take, [placement for _, placement in placed], limit=SOURCES_AT_ONCE
+        )
 
     async def place(self, resolved: Resolved) -> Placement:
         shown = os.fspath(self.request.to or self.cache.folder)
@@ -142,6 +146,7 @@ class Operation:
 
     async def _attempt(self) -> list[Path]:
         sources, given = self.request.sources, self.request.resolved
+        self._attempts += 1
         if isinstance(self._failure, StaleListingError):
             logger.warning("Listing the source again: %s", self._failure)
             given = None
@@ -149,7 +154,9 @@ class Operation:
             if self.request.keep_going:
                 from aioresilient._engine.keep_going import Failures
 
-                self._given_up = Failures()
+                attempts = self.shared.requests.policy.attempts or math.inf
+                last = self._attempts >= min(attempts, StaleListingError.most_attempts)
+                self._given_up = Failures(can_list_again=not last)
                 given = await self._given_up.resolve_all(sources, self._resolver.resolve)
             if given is None:
                 paths = await transfer(sources, self._resolver.resolve, self._open_destinations)
@@ -173,13 +180,13 @@ class Operation:
     async def _open_destinations(self, resolved: list[Resolved]) -> list[ManifestTransfer]:
         limit = await self._check_size(resolved)
         self.tracker.emit(SourcesResolved(tuple(resolved)))
-        placements = await self._place_all(resolved)
-        destinations = list(map(self.destination, placements))
+        placed = await self._place_all(resolved)
+        destinations = [self.destination(placement) for _, placement in placed]
         self._destinations = destinations
         if self.request.fresh and not self.resuming:
             await map_bounded(DiskDestination.start_afresh, destinations, limit=SOURCES_AT_ONCE)
         transfers = []
-        for source, placement, disk in zip(resolved, placements, destinations, strict=True):
+        for (source, placement), disk in zip(placed, destinations, strict=True):
             kind, reuse = self._kind_of_transfer(disk), partial(self._reuse.find, source, placement)
             transfers.append(
                 kind(limit.apply_to(disk), self.sources, self.shared, self.tracker, reuse)
@@ -212,7 +219,7 @@ class Operation:
             limit.check(sum(entry.size or 0 for entry in told if entry))
         return limit
 
-    async def _place_all(self, resolved: list[Resolved]) -> list[Placement]:
+    async def _place_all(self, resolved: list[Resolved]) -> list[tuple[Resolved, Placement]]:
         if self.request.side_by_side:
             in_folder = (s for s in resolved if s.pin is None or self.request.to is not None)
             for name, count in Counter(source.manifest.name for source in in_folder).items():
@@ -221,7 +228,12 @@ class Operation:
                         f"{count} sources would land under the name {name or 'files'!r}; "
                         "fetch them into separate destinations"
                     )
-        placements = await map_bounded(self.place, resolved, limit=SOURCES_AT_ONCE)
+        if self._given_up is not None:
+            placed = await self._given_up.place_all(resolved, self.place)
+            placements = [placement for _, placement in placed]
+        else:
+            placements = await map_bounded(self.place, resolved, limit=SOURCES_AT_ONCE)
+            placed = list(zip(resolved, placements, strict=True))
         for placement in placements if self.request.delete and self._failure is None else ():
             if not placement.finds_stale:
                 logger.warning(
@@ -230,4 +242,4 @@ class Operation:
                     placement.name,
                 )
         self.tracker.emit(FilesListed(tuple(e for each in placements for e in each.entries)))
-        return placements
+        return placed

@@ -6,9 +6,10 @@ import pytest
 
 from aioresilient import Manifest, errors, sync
 from aioresilient._cli.app import run_command
+from aioresilient._sources import local
 from tests.support.data import read_tree, sha256
 from tests.support.locks import lock_of
-from tests.support.models import MODEL, WEIGHTS
+from tests.support.models import MODEL, WEIGHTS, write_tree
 from tests.support.processes import run_cli
 
 
@@ -180,3 +181,28 @@ def test_one_checksum_list_for_two_folders_is_warned_of(get, server, tmp_path):
     status, _, error = get(*folders, "--checksums", "SUMS")
 
     assert (status, error.count("every folder gets the same files")) == (0, 1)
+
+
+def test_a_file_that_keeps_changing_stops_no_other(tmp_path, monkeypatch):
+    source = write_tree(tmp_path / "source", {"a": b"a", "train.log": b"line\n"})
+    list_local = local.list_local
+
+    async def list_and_append(*arguments):
+        listing = await list_local(*arguments)
+        with open(source / "train.log", "ab") as log:
+            log.write(b"line\n")
+        return listing
+
+    monkeypatch.setattr(local, "list_local", list_and_append)
+    with pytest.raises(errors.IntegrityError, match=r"1 download failed \('train.log'"):
+        sync.prefetch(source, tmp_path / "out", keep_going=True)
+    assert read_tree(tmp_path / "out") == {"a": b"a"}
+
+
+def test_a_destination_that_is_blocked_stops_no_other(hub, tmp_path):
+    hub.add("org/a", {"f": b"1"})
+    hub.add("org/b", {"f": b"2"})
+    (tmp_path / "a").write_bytes(b"mine")
+    with pytest.raises(errors.DiskError, match="1 download failed"):
+        sync.prefetch(["org/a", "org/b"], tmp_path, keep_going=True)
+    assert ((tmp_path / "a").read_bytes(), read_tree(tmp_path / "b")) == (b"mine", {"f": b"2"})
