@@ -52,15 +52,24 @@ def _end_wait(run: Run, since: float, admitted: bool) -> bool:
 async def wait_to_retry(run: Run, delay: float) -> None:
     if run.result is not NOTHING:
         await _within_timeout(run, discard(run, _take_result(run)), "in discard")
+        _check_time_to_wait(run, delay)
     await clock.sleep(delay)
     if inspect.isawaitable(pending := _call_before_retry(run)):
         await _within_timeout(run, pending, "in before_retry")
 
 
 def wait_to_retry_blocking(run: Run, delay: float) -> None:
-    discard_result_blocking(run)
+    if run.result is not NOTHING:
+        discard_result_blocking(run)
+        _check_time_to_wait(run, delay)
     clock.sleep_blocking(delay)
     _refuse_awaitable("before_retry", _call_before_retry(run))
+
+
+def _check_time_to_wait(run: Run, delay: float) -> None:
+    """The wait was planned before `discard` took its time."""
+    if run.policy.discard is not None and run.time_left <= delay:
+        raise run.out_of_time("in discard")
 
 
 def _call_before_retry(run: Run) -> object:
@@ -88,11 +97,15 @@ async def _within_timeout(run: Run, pending: Awaitable[object], where: str) -> N
 async def discard(run: Run, value: object) -> None:
     """Hand over a value that the caller will never see."""
     if run.policy.discard is not None and value is not NOTHING:
+        task = asyncio.current_task()
+        cancels = task.cancelling() if task else 0
         try:
             if inspect.isawaitable(pending := run.policy.discard(value)):
                 await pending
-        except Exception:
+        except Exception as error:
             _log_discard(run)
+            if task and task.cancelling() > cancels:  # Its error has taken the place of a cancel.
+                raise asyncio.CancelledError from error
 
 
 async def discard_result(run: Run) -> None:

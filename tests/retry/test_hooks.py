@@ -199,3 +199,29 @@ def test_a_retry_after_that_was_raised_for_an_error_keeps_that_one():
     with pytest.raises(RetryAfter) as caught:
         retry(translate)()
     assert isinstance(caught.value.__cause__, KeyError)
+
+
+@on_virtual_time
+async def test_a_discard_that_fails_in_its_clean_up_swallows_no_cancel():
+    async def close(value):
+        try:
+            await asyncio.sleep(9)
+        finally:
+            raise ConnectionResetError
+
+    script = Script(503, 0)
+    task = asyncio.create_task(retry(on_result=bool, discard=close).call(script.asynchronously))
+    await asyncio.sleep(1)
+    task.cancel()
+    await asyncio.wait([task])
+    assert (task.cancelled(), script.calls) == (True, 1)
+
+
+@in_every_call
+@on_virtual_time
+async def test_no_attempt_starts_after_a_discard_has_used_up_the_time(form):
+    script = Script(503, 0)
+    policy = retry(timeout=5, backoff=EXACT, on_result=bool, discard=lambda _: pass_time(4.5))
+    with pytest.raises(TimeoutError, match="in discard"):
+        await form(policy, script)
+    assert (script.calls, elapsed()) == (1, 4.5)
