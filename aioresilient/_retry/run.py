@@ -189,7 +189,8 @@ class Run(CallState):
         seconds = self._named_wait(outcome)
         if limit is not None and not is_breaker_refusal(outcome):
             limit._pause(seconds, self._longest_asked)
-        return seconds is not None
+        # A server that asks for no wait at all is failing like any other.
+        return bool(seconds) or self._ordered_wait is not None or is_breaker_refusal(outcome)
 
     @property
     def _longest_asked(self) -> float:

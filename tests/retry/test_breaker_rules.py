@@ -203,3 +203,14 @@ def test_a_refusal_says_when_to_come_back_and_reset_forgets_all():
 def test_nonsense_is_refused_by_name(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         CircuitBreaker(**options)
+
+
+def test_a_failure_that_asks_for_no_wait_counts():
+    class UnavailableError(ConnectionError):
+        retry_after = 0
+
+    breaker = CircuitBreaker(failures=3)
+    for _ in range(3):
+        with pytest.raises(UnavailableError):
+            retry(attempts=1, breaker=breaker).call_sync(Script(UnavailableError))
+    assert breaker.state == "open"
