@@ -338,3 +338,13 @@ def test_a_kill_at_any_step_leaves_a_valid_cache_and_the_next_run_finishes(
         if next(taken) <= steps:
             break
     assert steps > 10
+
+
+def test_the_revision_that_keeps_the_ref_counts_as_used(command, hub, monkeypatch):
+    repo = hub.add("org/model", {"config.json": b"{}", "README.md": b"a", "model.bin": COMMON})
+    used(sync.prefetch("org/model", exclude="README.md"), days_ago=40)
+    repo.commit({"README.md": b"b"})
+    sync.prefetch("org/model", include="config.json")
+    assert command("clean", "--older-than", "30d")[0] == 0
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    assert (sync.prefetch("org/model", include="config.json") / "config.json").read_bytes() == b"{}"
