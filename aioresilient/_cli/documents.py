@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 
 import click
 
@@ -27,7 +28,7 @@ def read_manifests(paths: Sequence[str]) -> tuple[Manifest, ...]:
             raise ManifestError(f"{quoted(path)}: {error}") from None
         stem = os.path.basename(path).removesuffix(".json").removesuffix(".lock")
         if manifest.name is None and os.path.isfile(path) and not path_fault(stem):
-            manifest = Manifest(manifest.files, name=stem, source=manifest.source)
+            manifest = replace(manifest, name=stem)
         manifests.append(manifest)
     return tuple(manifests)
 

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from aioresilient._cli.documents import read_manifests
 from tests.support.data import read_tree, sha256
 from tests.support.processes import run_cli
 
@@ -89,3 +90,13 @@ def test_piped_checksums_serve_both_steps_of_a_repair(server, tmp_path, option):
 
     assert done.returncode == 0, done.stderr
     assert read_tree(tmp_path / "out") == {"a.txt": b"a"}
+
+
+def test_a_lock_that_is_named_after_its_file_keeps_its_ref(server, tmp_path):
+    paths = [tmp_path / "a.lock.json", tmp_path / "b.lock.json"]
+    for path in paths:
+        path.write_text(manifest_of(server, "a.txt", source=f"hf://org/model@{'a' * 40}/#ref=v1"))
+
+    manifests = read_manifests(list(map(str, paths)))
+
+    assert [(each.name, each.ref) for each in manifests] == [("a", "v1"), ("b", "v1")]
