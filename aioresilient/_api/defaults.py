@@ -21,10 +21,14 @@ def with_defaults(request: Request, *, prefer_mirrors: bool | None) -> Request:
     names_cache = request.cache_dir is not None and not (request.to or request.checksums)
     return replace(
         request,
-        default_mirrors=() if request.mirrors else _checked_mirrors(),
+        default_mirrors=default_mirrors(request),
         prefer_mirrors=bool(prefer_mirrors),
         to_cache=request.to_cache or (names_cache and _has_only_hub_locks(request)),
     )
+
+
+def default_mirrors(request: Request) -> tuple[str, ...]:
+    return () if request.mirrors else _checked_mirrors()
 
 
 def check_variables() -> None:

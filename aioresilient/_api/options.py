@@ -13,6 +13,7 @@ from aioresilient._model.changes import source_of
 from aioresilient._model.manifest import Manifest
 from aioresilient._model.paths import url_refusal
 from aioresilient._model.request import Request, SourceLike, StrPath
+from aioresilient._progress.log import logger
 from aioresilient._progress.snapshot import Progress
 from aioresilient._retry import checks
 
@@ -136,6 +137,9 @@ def _request(
 ) -> Request:
     timeout = checks.as_time_limit("timeout", options.get("timeout"))
     max_bytes = options.get("max_bytes")
+    include = _items("include", options.get("include"), _text)
+    if not include and options.get("include") is not None:
+        logger.warning("include is empty, so it is ignored and every file is chosen")
     return Request(
         sources=tuple(map(_source, sources)),
         to=_local_path("to", to),
@@ -143,7 +147,7 @@ def _request(
         to_cache=bool(options.get("to_cache")),
         one_file=one_file,
         revision=_text("revision", options.get("revision")),
-        include=_items("include", options.get("include"), _text),
+        include=include,
         exclude=_items("exclude", options.get("exclude"), _text),
         weights=_text("weights", options.get("weights")),
         mirrors=_items("mirrors", options.get("mirrors"), _path_or_url),

@@ -95,8 +95,11 @@ def _download(invocation: "Invocation", output: Output) -> None:
     output.totals = totals_of(tracker)
     paths = invocation.run(invocation.supervisor.download, summary=True, tracker=tracker)
     for path in paths:
-        named = path / (invocation.file or "")
-        output.path(named if named.is_file() else path)
+        # The name starts at the repository's root, and the source may be a folder below that.
+        named = (root / invocation.file for root in (path, *path.parents) if invocation.file)
+        output.path(
+            next((file for file in named if file.is_relative_to(path) and file.is_file()), path)
+        )
 
 
 def _list(invocation: "Invocation", output: Output) -> None:

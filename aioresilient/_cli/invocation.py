@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 import click
 
 from aioresilient._api.configure import make_settings
-from aioresilient._api.defaults import with_defaults
+from aioresilient._api.defaults import default_mirrors, with_defaults
 from aioresilient._cli.documents import STANDARD_INPUT, read_document, read_manifests
 from aioresilient._cli.given import ARGUMENTS, option_warnings
 from aioresilient._cli.options import Options
@@ -194,7 +194,14 @@ def _file_names(words: tuple[str, ...], invocation: Invocation) -> tuple[str, ..
     ):
         return words
 
-    whole = invocation.with_request(include=(), exclude=(), weights=None, sha256=None)
+    whole = invocation.with_request(
+        include=(),
+        exclude=(),
+        weights=None,
+        sha256=None,
+        max_bytes=None,
+        default_mirrors=default_mirrors(invocation.request),
+    )
     [resolved] = whole.run(invocation.engine.resolve)
     files = resolved.manifest.files
     top_level = {entry.path.partition("/")[0] for entry in files}

@@ -120,7 +120,8 @@ class Operation:
 
         async def take(placement: Placement) -> Inventory:
             found = await scan(self._disk, placement, count)
-            if not self.request.distrust:  # A dry run fails where the real one would.
+            # A dry run fails where the real one would. Only `verify` distrusts without `fresh`.
+            if self.request.fresh or not self.request.distrust:
                 await self._disk.run(placement.layout.root, placement.layout.check_overwrites)
             return await completed(found, placement, self._disk, self.probes)
 

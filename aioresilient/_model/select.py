@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from aioresilient._model.entry import Entry
-from aioresilient._model.paths import quoted
+from aioresilient._model.paths import quoted, quoted_list
 from aioresilient.errors import NotFoundError
 
 _NAMES_SHOWN = 8
@@ -34,6 +34,14 @@ def select(
         from aioresilient._model.weights import keep_format
 
         chosen = keep_format(chosen, weights, what)
+    if include and (exclude or weights):
+        named = {entry.path for entry in entries}.intersection(include)
+        if dropped := sorted(named - {entry.path for entry in chosen}):
+            _logger.warning(
+                "%s of %s is named, but exclude or weights leaves it out",
+                quoted_list(dropped),
+                what,
+            )
     return tuple(chosen)
 
 

@@ -104,3 +104,9 @@ def test_none_is_every_options_default(hub):
     hub.add("org/model", MODEL)
     names = "to revision include exclude weights mirrors checksums token cache_dir progress timeout"
     assert read_tree(sync.prefetch("org/model", **dict.fromkeys(names.split()))) == MODEL
+
+
+def test_an_empty_include_is_warned_of(hub, caplog):
+    hub.add("org/model", MODEL)
+    assert read_tree(sync.prefetch("org/model", include=[])) == MODEL
+    assert "include is empty" in caplog.text

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.data import MiB, blob, read_tree, sha256
+from tests.support.hub import Hub
 from tests.support.processes import run_cli, start_cli
 
 FILES = {
@@ -254,3 +255,44 @@ def test_a_closed_standard_error_does_not_fail_the_download(repo, tmp_path):
         child.stderr.close()
         assert child.wait(60) == 0
     assert read_tree(tmp_path) == FILES
+
+
+def test_max_bytes_counts_only_the_named_files(repo, tmp_path):
+    succeed("get", "org/model", "config.json", "LICENSE", "--max-bytes", "1k", "--to", tmp_path)
+
+    assert set(read_tree(tmp_path)) == {"config.json", "LICENSE"}
+
+
+def test_named_files_are_listed_by_the_variables_mirror(hub, repo, tmp_path):
+    with Hub() as mirror:
+        mirror.repos = hub.repos
+        hub.refuse(503)
+        env = {"AIORESILIENT_MIRRORS": mirror.url}
+        succeed("get", "org/model", "config.json", "LICENSE", "--to", tmp_path, env=env)
+
+    assert set(read_tree(tmp_path)) == {"config.json", "LICENSE"}
+
+
+def test_a_file_of_a_named_folder_has_its_own_path_printed(repo, tmp_path):
+    done = run_cli("get", "hf://org/model/onnx", "onnx/model.onnx", "--to", tmp_path)
+
+    assert done.stdout == f"{tmp_path}/onnx/model.onnx\n"
+
+
+@pytest.mark.parametrize("option", [("--exclude=*.bin",), ("--weights", "safetensors")])
+def test_a_named_file_that_another_option_leaves_out_is_warned_of(option, repo):
+    done = run_cli("get", "org/model", "model.safetensors", "pytorch_model.bin", *option)
+
+    assert (done.returncode, "'pytorch_model.bin' of org/model is named" in done.stderr) == (
+        0,
+        True,
+    )
+
+
+def test_a_forced_dry_run_fails_where_the_real_one_would(repo, tmp_path):
+    (tmp_path / "config.json").write_bytes(b"mine")
+
+    arguments = ("get", "--manifest", "-", "--force-download", "--dry-run")
+    done = run_cli(*arguments, input=run_cli("lock", "org/model").stdout, cwd=tmp_path)
+
+    assert (done.returncode, "your own 'config.json'" in done.stderr) == (2, True)
