@@ -14,6 +14,7 @@ from aioresilient._cli.options import (
     source_options,
 )
 from aioresilient._cli.output import Output, output_options
+from aioresilient._model.paths import quoted_list
 from aioresilient.errors import IntegrityError
 
 if TYPE_CHECKING:
@@ -85,6 +86,8 @@ def verify(output: Output, /, *, repair: bool, **parsed: Any) -> None:
         invocation.with_request(distrust=bool(bad.files)).run(invocation.supervisor.download)
     elif bad.files:
         _repair(invocation.with_request(delete=False), inventories)
+    if any(entry.optional for inventory in inventories for entry in inventory.wrong):
+        _check_repaired(invocation)
     if stale and not options.delete:
         raise IntegrityError(
             f"another version of the source left {count(stale, 'stale file')}; "
@@ -110,3 +113,13 @@ def _repair(invocation: "Invocation", inventories: list["Inventory"]) -> None:
         bad = tuple(entry.path for entry in (*inventories[0].missing, *inventories[0].wrong))
         invocation = invocation.with_request(include=bad, exclude=(), weights=None)
     invocation.run(invocation.supervisor.download)
+
+
+def _check_repaired(invocation: "Invocation") -> None:
+    """An optional file that its source has lost fails no download, and so stays as it is."""
+    inventories = invocation.run(invocation.engine.inventory)
+    if left := [entry.path for each in inventories for entry in each.wrong if entry.optional]:
+        raise IntegrityError(
+            f"{quoted_list(left)} could not be repaired, since the source no longer has it; "
+            "remove it, which its manifest allows"
+        )

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.data import MiB, blob, read_tree
+from tests.support.data import MiB, blob, read_tree, sha256
 from tests.support.processes import run_cli
 
 FILES = {"config.json": b"{}", "a.safetensors": blob(MiB, 1), "b.safetensors": blob(MiB, 2)}
@@ -95,3 +95,13 @@ def test_a_file_without_a_digest_is_right_while_its_place_has_that_version(
     done = run("verify")
     assert done.returncode == 5
     assert "1 with no digest" in done.stderr
+
+
+def test_a_wrong_optional_file_that_its_source_has_lost_is_not_called_repaired(server, tmp_path):
+    entry = {"path": "a", "url": f"{server.url}/a", "sha256": sha256(b"right"), "optional": True}
+    (tmp_path / "a").write_bytes(b"wrong")
+
+    arguments = ("verify", "--manifest", "-", "--to", tmp_path, "--repair")
+    done = run_cli(*arguments, input=json.dumps({"files": [entry]}))
+
+    assert (done.returncode, "'a' could not be repaired" in done.stderr) == (5, True)
