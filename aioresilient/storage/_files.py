@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -16,17 +17,22 @@ from aioresilient.storage._retrying import (
 if TYPE_CHECKING:
     import pandas
 
+_MISSING = (FileNotFoundError, NotADirectoryError)
+
 
 def storage_path_exists(path: StrPath, **options: Any) -> bool:
     """Whether `path` exists. Unlike `os.path.exists`, it never takes an error for "no"."""
-    return run_with_storage_retry(_exists, _local(path), **_labelled("stat", path, options))
+    with contextlib.suppress(*_MISSING):
+        return run_with_storage_retry(_exists, _local(path), **_labelled("stat", path, options))
+    return False
 
 
 async def storage_path_exists_async(path: StrPath, **options: Any) -> bool:
     """`storage_path_exists` for async code."""
-    return await run_with_storage_retry_async(
-        _exists, _local(path), **_labelled("stat", path, options)
-    )
+    with contextlib.suppress(*_MISSING):
+        options = _labelled("stat", path, options)
+        return await run_with_storage_retry_async(_exists, _local(path), **options)
+    return False
 
 
 def read_parquet_with_storage_retry(path: StrPath, **kwargs: Any) -> pandas.DataFrame:
@@ -74,7 +80,8 @@ def _local(path: StrPath) -> StrPath:
 
 
 def _exists(path: StrPath) -> bool:
-    return status_of(os.fspath(path)) is not None
+    """It raises for a missing path, so that `retry_not_found` can wait for it."""
+    return bool(os.stat(path))
 
 
 def _read_parquet(path: StrPath, **kwargs: Any) -> pandas.DataFrame:

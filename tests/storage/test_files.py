@@ -194,3 +194,9 @@ def test_the_example_counts_each_shard_once(tmp_path):
     (tmp_path / "rows.json").write_text('{"a.parquet": 2}')
     done = run_example("shared_storage.py", tmp_path)
     assert done.stdout == "b.parquet: 3 rows\n5 rows in all\n", done.stderr
+
+
+def test_exists_can_wait_for_a_missing_path(call, tmp_path):
+    path, options = tmp_path / "late", {"retry_not_found": True, "not_found_seconds": 5}
+    assert call("storage_path_exists", path, **options) is False
+    assert call("storage_path_exists", path, on_retry=lambda *_: path.touch(), **options) is True
