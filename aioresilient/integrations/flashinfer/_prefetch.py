@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from aioresilient._api.configure import default_rate
 from aioresilient._model.checksums import parse_checksums
 from aioresilient._model.digest import Digest
 from aioresilient._model.entry import Entry
@@ -71,7 +72,7 @@ class Prefetch:
         timeout = max(DEFAULT_POLICY.timeout or 0, environment.retry_window())
         self._settings = Settings(
             connections=connections or environment.connections() or DEFAULT_CONNECTIONS,
-            max_rate=max_rate,
+            max_rate=max_rate or default_rate(),
             policy=dataclasses.replace(DEFAULT_POLICY, timeout=timeout),
             transient_statuses=THROTTLING_STATUSES,
         )

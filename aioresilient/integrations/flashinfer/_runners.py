@@ -6,6 +6,7 @@ import logging
 import math
 from typing import TYPE_CHECKING
 
+from aioresilient._api.configure import default_rate
 from aioresilient._model.settings import DEFAULT_POLICY, Settings, Timeouts
 from aioresilient._retry import Retry
 from aioresilient._tasks.threads import ThreadPool
@@ -26,7 +27,9 @@ def runner_for(policy: Retry = DEFAULT_POLICY, *, throttled: bool = True) -> "En
     from aioresilient._api.runner import EngineRunner
 
     settings = Settings(
-        policy=policy, transient_statuses=THROTTLING_STATUSES if throttled else frozenset()
+        max_rate=default_rate(),
+        policy=policy,
+        transient_statuses=THROTTLING_STATUSES if throttled else frozenset(),
     )
     if policy.attempts is not None:  # They are all made, even if the host never answers.
         settings = dataclasses.replace(settings, timeouts=Timeouts(first_reply=math.inf))

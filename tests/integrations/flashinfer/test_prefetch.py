@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from aioresilient._requests.limiter import ConnectionLimiter
 from aioresilient.errors import IntegrityError, ManifestError, NotFoundError
 from aioresilient.integrations.flashinfer import prefetch_cubins
 from aioresilient.integrations.flashinfer._pins import pinned_lists
@@ -144,3 +145,17 @@ def test_the_example_fetches_the_chosen_kernels(repository, cache):
     assert done.returncode == 0, done.stderr
     assert first(repository, "/deep-gemm/a.cubin") in cached(cache)
     assert done.stdout == f"2 kernels are ready in {cache}\n"
+
+
+def test_the_variable_sets_the_rate(repository, monkeypatch):
+    rates = set()
+    initialize = ConnectionLimiter.__init__
+
+    def note(self, ceiling, max_rate):
+        rates.add(max_rate)
+        initialize(self, ceiling, max_rate)
+
+    monkeypatch.setattr(ConnectionLimiter, "__init__", note)
+    monkeypatch.setenv("AIORESILIENT_MAX_RATE", "50M")
+    prefetch_cubins()
+    assert rates == {50e6}
