@@ -45,7 +45,8 @@ class Job(Generic[T_co]):
         self._changed = _signal()
         self._reported = _signal()
         call.tracker.listeners.append(self._on_event)
-        self._work.ended.add_done_callback(lambda _: self._wake())
+        running = [self]  # The future keeps its callbacks, which must not keep an ended job.
+        self._work.ended.add_done_callback(lambda _: running.pop()._on_end())
         if call.reporter.wanted:
             self._start_reporting()
         else:
@@ -146,6 +147,10 @@ class Job(Generic[T_co]):
     def _on_event(self, event: Event) -> None:
         if isinstance(event, FilesPublished):
             self._wake()
+
+    def _on_end(self) -> None:
+        self._call.tracker.listeners.remove(self._on_event)
+        self._wake()
 
     def _wake(self) -> None:
         changed, self._changed = self._changed, _signal()

@@ -134,8 +134,13 @@ async def test_its_error_reaches_every_kind_of_waiter():
 def test_a_failure_that_nobody_asks_for_is_logged(caplog):
     with pytest.raises(NotFoundError):
         start_prefetch("org/model", revision="asked").result()
-    start_prefetch("org/model", revision="dropped")
-    wait_until(lambda: (gc.collect(), "dropped" in caplog.text)[1])
+    gc.disable()  # A quiet program may not collect for hours.
+    try:
+        start_prefetch("org/model", revision="dropped")
+        wait_until(lambda: "dropped" in caplog.text)
+    finally:
+        gc.enable()
+    gc.collect()
     assert "'asked'" not in caplog.text
 
 
