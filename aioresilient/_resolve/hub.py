@@ -115,8 +115,9 @@ class HubResolver:
         return await self._listing.pin()
 
     async def _copy_in_outage(self) -> Resolved | None:
+        """The Hub may only be slow, so a copy that is not known to be whole does not do yet."""
         await self._listing.timer.expired(_WAIT_WITH_COPY)
-        return await self._instead(f"{self._endpoint} is unavailable")
+        return await self._instead(f"{self._endpoint} is unavailable", surely_whole=True)
 
     async def _copy_before_deadline(self) -> Resolved | None:
         """The other half of the time is for checking the copy, and putting it in place."""
@@ -125,13 +126,23 @@ class HubResolver:
         await asyncio.sleep(self._request.timeout / 2)
         return await self._instead(f"{self._endpoint} has not answered in half of the timeout")
 
-    async def _instead(self, why: str, detail: str = "") -> Resolved | None:
-        if copy := await self._whole_copy():
-            logger.warning(
-                "%s, so %s is served from the cache and may be out of date%s",
-                *(why, self._source.repo, detail),
-            )
+    async def _instead(
+        self, why: str, detail: str = "", *, surely_whole: bool = False
+    ) -> Resolved | None:
+        copy = await self._whole_copy()
+        if copy is None or (surely_whole and not self._is_surely_whole(copy)):
+            return None
+        logger.warning(
+            "%s, so %s is served from the cache and may be out of date%s",
+            *(why, self._source.repo, detail),
+        )
         return copy
+
+    def _is_surely_whole(self, copy: Resolved) -> bool:
+        """Without a listing, it is only if it holds each file that was asked for by name."""
+        assert copy.pin is not None
+        names, paths = set(self._request.include), {entry.path for entry in copy.manifest.files}
+        return not copy.pin.unlisted or copy.single or (bool(names) and names <= paths)
 
     @property
     def _endpoint(self) -> str:

@@ -197,3 +197,10 @@ def test_a_mirrors_refusal_of_a_file_is_named_when_the_source_is_down(
     mirror.refuse(403)
     with pytest.raises(AccessDeniedError, match=f"^{mirror.url}/a answered HTTP 403"):
         download_all(manifest, tmp_path, retry=brisk(0.2))
+
+
+@pytest.mark.usefixtures("impatient")
+def test_a_snapshot_that_may_lack_files_does_not_stand_in_for_a_slow_hub(hub, repo, hub_cache):
+    huggingface_hub.hf_hub_download("org/model", "config.json", cache_dir=hub_cache)
+    hub.bend(delay=1, when="/api/", times=1)
+    assert read_tree(sync.prefetch("org/model")) == MODEL
