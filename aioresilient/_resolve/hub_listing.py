@@ -45,9 +45,10 @@ class HubListing:
         mirrors = (
             m.endpoint for m in map(parse_mirror, request.all_mirrors) if isinstance(m, HubMirror)
         )
+        others = () if request.must_list else mirrors  # They may be behind.
         self._hub, *self._mirrors = (
             HubApi(endpoint, source, sources.http_of(endpoint), retrier, shared)
-            for endpoint in dict.fromkeys([sources.hub.endpoint, *mirrors])
+            for endpoint in dict.fromkeys([sources.hub.endpoint, *others])
         )
         self.timer = self._hub.timer
         self._source = source

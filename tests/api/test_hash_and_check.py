@@ -125,3 +125,13 @@ async def test_without_digests_the_version_decides_or_else_it_is_refused(server,
     bare = type(lock).from_json(json.dumps({"files": [{"path": "a", "url": url}]}))
     with pytest.raises(errors.ManifestError, match="with hashes"):
         await check(bare, url)
+
+
+def test_no_other_hub_says_that_a_source_is_unchanged(hub, make_hub, tmp_path):
+    mirror, lock = make_hub(), tmp_path / "model.lock.json"
+    hub.add("org/model", {"a": b"a"})
+    mirror.repos = hub.repos
+    lock.write_text(run_cli("lock", "org/model").stdout)
+    hub.refuse(503)
+    done = run_cli("lock", "--check", lock, "--mirror", mirror.url, "--timeout", "7")
+    assert (done.returncode, mirror.requests) == (7, [])
