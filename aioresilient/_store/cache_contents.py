@@ -76,6 +76,7 @@ class CacheContents:
     """The regular files among all blobs and snapshots."""
     users: Counter[str] = field(default_factory=Counter)
     """How many revisions need each path."""
+    repos_using: Counter[str] = field(default_factory=Counter)
     unreadable: list[OSError] = field(default_factory=list)
 
     @property
@@ -92,8 +93,12 @@ class CacheContents:
         return sum(self.data[path].st_size for path in paths if path in self.data)
 
     def last_use(self, revision: CachedRevision) -> float:
-        """Access times tell of programs that record no use, but a shared blob's may be anyone's."""
-        own = (path for path in revision.needs if self.users[path] == 1 and path in self.data)
+        """Access times tell of programs that record no use, but a shared blob's may be anyone's.
+
+        Within one repository it counts for `main`, which such a program most likely read.
+        """
+        users = self.repos_using if "main" in revision.refs else self.users
+        own = (path for path in revision.needs if users[path] == 1 and path in self.data)
         return max([revision.recorded_use, *(self.data[path].st_atime for path in own)])
 
 
@@ -113,6 +118,7 @@ def read_cache(folder: str) -> CacheContents:
     owned = set(contents.shared)
     for each in contents.repos:
         owned.update(each.blobs)
+        contents.repos_using.update({path for one in each.revisions for path in one.needs})
         for revision in each.revisions:
             contents.users.update(revision.needs)
             owned.update(path for path in revision.needs if path.startswith(revision.snapshot))
