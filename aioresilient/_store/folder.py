@@ -80,6 +80,8 @@ class Folder(Layout):
         )
         if not right:
             return FileState.WRONG
+        if self._ownership and path == entry.urls[0] and entry.path not in self.verified:
+            self._ownership.originals.add(entry.path)
         self.verified[entry.path] = _stamp(status)
         return FileState.PRESENT
 

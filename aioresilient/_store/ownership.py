@@ -29,6 +29,8 @@ class Ownership:
         self._records = records
         self._update = update
         self._receipt = Receipt(self._state, update.receipt_name) if update.receipt_name else None
+        self.originals: set[str] = set()
+        """Files that were there already, and are their own source. They are no copies of ours."""
         self._known: dict[str, set[Installed]] | None = None
         """What any source has put there, by path. It is read once, when first needed."""
 
@@ -52,15 +54,14 @@ class Ownership:
             earlier = self._installed(stored)
             if stored is None and not earlier and self._update.repo is not None:
                 self._warn_of_unattributed()
-            files = earlier.union(self._brought(self._update.entries))
+            files = earlier.union(self._brought(self._update.entries, earlier))
             if new := files - (stored or set()):
                 with contextlib.suppress(PermissionError):  # Another user's, under a strict umask.
                     self._receipt.append(new)
 
-    def _brought(self, entries: Iterable[Entry]) -> Iterable[Installed]:
-        """A file that is its own source is the original, and no copy of ours."""
-        copies = (entry for entry in entries if entry.urls[0] != f"{self._root}/{entry.path}")
-        return map(self._update.installed, copies)
+    def _brought(self, entries: Iterable[Entry], earlier: set[Installed]) -> Iterable[Installed]:
+        originals = self.originals and self.originals - {file.path for file in earlier}
+        return (self._update.installed(entry) for entry in entries if entry.path not in originals)
 
     def _warn_of_unattributed(self) -> None:
         """Before there were receipts, a lock file left records of large files, but not whose."""
@@ -114,12 +115,13 @@ class Ownership:
         if self._receipt is None:
             return []
         stored = self._receipt.read()
-        kept, stale = self._split(self._installed(stored), entries)
+        earlier = self._installed(stored)
+        kept, stale = self._split(earlier, entries)
         self._warn_of_preferred_weights(entries, stale)
         if self._update.request.delete:
             self.delete(stale)
             stale = []
-        files = kept.union(stale, self._brought(entries))
+        files = kept.union(stale, self._brought(entries, earlier))
         with contextlib.suppress(OSError):  # A hit is served from a read-only folder, too.
             if stored is not None and not stored <= files:
                 self._receipt.replace(files)

@@ -276,3 +276,17 @@ def test_an_older_copy_in_the_cache_takes_nothing_from_a_folder(change, hub, rep
     with pytest.raises(AccessDeniedError):
         sync.prefetch("org/model", to, delete=True)
     assert read_tree(to) == V1 | change
+
+
+def test_one_that_was_brought_to_its_own_path_from_elsewhere_can_be(to, tmp_path):
+    """As on the other nodes of a cluster whose source and destination are one path."""
+    elsewhere = write_tree(tmp_path, {"a": b"a", "b": b"b"})
+
+    def file(name):
+        urls = [str(to / name), str(elsewhere / name)]
+        return {"path": name, "urls": urls, "sha256": sha256(name.encode())}
+
+    for names in ("ab", "ab", "a"):
+        manifest = json.dumps({"name": "run", "files": list(map(file, names))})
+        sync.prefetch(Manifest.from_json(manifest), to, delete=True)
+    assert read_tree(to) == {"a": b"a"}
