@@ -5,6 +5,7 @@ round has left without a sound copy.
 """
 
 import contextlib
+import itertools
 import math
 import uuid
 from collections.abc import Awaitable, Callable, Sequence
@@ -26,6 +27,7 @@ from aioresilient._model.manifest import Manifest
 from aioresilient._model.request import Request
 from aioresilient._model.resolved import Resolved
 from aioresilient._model.settings import Settings
+from aioresilient._progress.log import logger
 from aioresilient._progress.mirrors import warn_of_idle_mirrors
 from aioresilient._progress.summary import count
 from aioresilient.errors import DiskError, ManifestError, NotFoundError, TransferError
@@ -94,6 +96,9 @@ class ClusterTransfer:
             described = await self._find_or_fetch(whole)
             entries = [(entry, described.get(f, entry)) for f, entry in enumerate(self._entries)]
             self._entries = [replace(new, path=old.path) for old, new in entries if new]
+            absent = {old.path for old, new in entries if new is None}
+            listed = tuple(entry for entry in self._resolved.listed if entry.path not in absent)
+            self._resolved = replace(self._resolved, listed=listed)
         nodes, total = list(self._runtime.addresses), sum(e.size or 0 for e in self._entries)
         self._tracker.begin(nodes, len(self._entries), total)
         size = chunks.chunk_size(total, self._runtime.object_store)
@@ -132,17 +137,26 @@ class ClusterTransfer:
 
     async def _exchange(self) -> None:
         nodes = lacking = self._alive
-        mirror = None
-        for attempt in range(1, _ATTEMPTS + 1):
+        mirror: int | None = None
+        mirrors = max((len(entry.urls) for entry in self._entries), default=1)
+        for attempt in itertools.count(1):
             if not lacking:
                 return
-            done = await self._round(replace(self._spec, mirror=mirror), nodes)
-            final = attempt == _ATTEMPTS
+            untried = mirror is not None and mirror + 1 < mirrors
+            final = attempt >= _ATTEMPTS and not untried
+            try:
+                done = await self._round(replace(self._spec, mirror=mirror), nodes)
+            except TransferError:
+                if mirror is None or not untried:
+                    raise
+                mirror += 1
+                continue
             lacking = [node for node in lacking if self._needs_another(done, node, final=final)]
             sources = [node for node in self._alive if node not in done.failures]
             if any(report.state is NodeState.CORRUPT for report in done.reports.values()):
                 # Wrong bytes may have come from a node that trusts its copy, or from one mirror.
                 sources, mirror = [], 0 if mirror is None else mirror + 1
+                _warn_of_wrong_bytes(done)
             nodes = list(dict.fromkeys(lacking + sources))
 
     def _needs_another(self, done: Round, node: str, *, final: bool) -> bool:
@@ -168,7 +182,6 @@ class ClusterTransfer:
             sources=(manifest,),  # So that no node lists the source again by itself.
             resolved=(replace(self._resolved, manifest=manifest),),
             partial=bool(only),
-            delete=spec.request.delete and not only,
         )
         spec = replace(spec, id=uuid.uuid4().hex, first=not self._rounds, request=request)
         self._rounds.append(this := Round(spec, nodes, self._tracker))
@@ -185,6 +198,11 @@ class ClusterTransfer:
             origin_bytes=sum(report.origin_bytes for report in reports),
             peer_bytes=sum(report.peer_bytes for report in reports),
         )
+
+
+def _warn_of_wrong_bytes(done: Round) -> None:
+    if names := {name for each in done.reports.values() for name in each.progress.bytes_by_source}:
+        logger.warning("A file that was read from %s has wrong bytes", " and ".join(sorted(names)))
 
 
 def _distinct(entries: list[Entry]) -> dict[int, int]:

@@ -35,6 +35,8 @@ async def find_whole_files(operation: Operation, entries: list[Entry]) -> list[i
             # It is its own destination, so each node would trust its copy. It needs a digest.
             entries[file] = replace(entry, version=None)
             return False
+        if entry.digest is None and len(entry.urls) > 1:
+            return False  # All of its parts have to come from one mirror, which a node chooses.
         if entry.size is not None and is_identified(entry) and not entry.optional:
             plain = scheme_of(url) in HTTP_SCHEMES and sources.of(url) is not sources.hub
             if not entry.split or not plain or entry.size <= _NEVER_SPLIT:

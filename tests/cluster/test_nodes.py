@@ -245,3 +245,47 @@ async def test_an_optional_file_that_is_gone_is_not_passed_on(server, to):
 async def test_a_folder_that_is_sent_to_its_own_path_stays_as_it_is(tmp_path):
     (tmp_path / "step.txt").write_bytes(b"100")
     assert_copies(await LocalNodes("a", "b").prefetch(tmp_path, tmp_path), {"step.txt": b"100"})
+
+
+def manifest_at(base, files, **fields):
+    return aioresilient.Manifest.from_json(json.dumps({"base": base, "files": files, **fields}))
+
+
+@pytest.mark.parametrize("prefer", [True, False])
+async def test_each_mirror_is_tried_alone_after_wrong_bytes(prefer, make_server, to, caplog):
+    source, *mirrors = servers = [make_server() for _ in range(4)]
+    for server in servers:
+        server.put("m/a", DATA if server is mirrors[-1] else DATA[::-1])
+    source.refuse(403)
+    mirrors[-1].refuse(404, when=lambda _: "has wrong bytes" not in caplog.text)
+    entry = {"path": "a", "size": len(DATA), "sha256": sha256(DATA)}
+    result = await LocalNodes("a", "b").prefetch(
+        manifest_at(f"{source.url}/m", [entry]),
+        to,
+        mirrors=[f"{mirror.url}/m/" for mirror in mirrors],
+        prefer_mirrors=prefer,
+    )
+    assert_copies(result, {"a": DATA})
+    assert f"read from {mirrors[0].url}/m has wrong bytes" in caplog.text
+
+
+async def test_a_file_without_a_digest_can_come_from_a_mirror(make_server, to):
+    source, mirror = make_server(), make_server()
+    source.put("m/a", DATA)
+    mirror.put("m/a", DATA)
+    result = await LocalNodes("a", "b").prefetch(
+        manifest_at(f"{source.url}/m", ["a"]), to, mirrors=[f"{mirror.url}/m/"], prefer_mirrors=True
+    )
+    assert_copies(result, {"a": DATA})
+    assert not source.requests
+
+
+async def test_delete_removes_a_file_in_the_way_and_an_optional_one_that_is_gone(server, to):
+    server.bend(ignore_range)
+    optional = {"path": "optional", "optional": True}
+    for path in ("v1/data", "v1/optional", "v2/data/x"):
+        server.put(path, b"x")
+    for version, path in (("v1", "data"), ("v2", "data/x")):
+        manifest = manifest_at(f"{server.url}/{version}", [path, optional], name="set")
+        result = await LocalNodes("a", "b").prefetch(manifest, to, delete=True)
+    assert_copies(result, {"data/x": b"x"})

@@ -26,6 +26,7 @@ class RangeReader:
         if entry.digest is None:  # Nothing could show that two mirrors hold the same bytes.
             urls = urls[:1]
         elif mirror is not None:
+            urls.sort(key=lambda url: sources.is_last_resort(url, entry))
             urls = [urls[mirror % len(urls)]]
         self._entry = replace(entry, urls=tuple(urls), split=True)
         self._sources = sources
