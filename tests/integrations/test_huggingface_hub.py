@@ -403,3 +403,13 @@ def test_what_does_not_fit_gets_one_warning_and_its_own_downloader(hub, repo, se
     assert read_tree(done.stdout.strip()) == MODEL
     assert done.stderr.count(reason) == 1
     assert [request.range for request in hub.file_requests(WEIGHTS)] == [None]
+
+
+def test_a_file_beyond_the_first_page_of_its_folder_is_checked_too(hub):
+    hub.add("org/model", {f"{n:04}.txt": b"right" for n in range(1001)} | {"last.txt": b"last"})
+    hub.mirror = True
+    hub.bend(corrupt, when=lambda r: r.method == "GET" and "last.txt" in r.path, times=1)
+
+    done = run("print(hf_hub_download('org/model', 'last.txt'))")
+
+    assert Path(done.stdout.strip()).read_bytes() == b"last"

@@ -9,6 +9,7 @@ import threading
 from huggingface_hub import HfApi, constants
 
 from aioresilient._model.digest import Digest
+from aioresilient._model.limits import MAX_FILES
 from aioresilient._model.tree import is_hash
 from aioresilient._model.urls import origin_of
 from aioresilient.integrations.huggingface_hub._lookup import Lookup
@@ -35,8 +36,12 @@ def digest_of(lookup: Lookup, filename: str, etag: str | None) -> Digest | None:
         if from_the_hub and (digest := as_git_hash(etag)):
             return digest
     place = endpoint, lookup.repo_type, lookup.repo_id, lookup.commit, filename.rpartition("/")[0]
+    headers = tuple(lookup.headers.items())
     with _listing.setdefault(os.getpid(), threading.Lock()):
-        return _listed(*place, tuple(lookup.headers.items())).get(filename)
+        digests = _listed(*place, headers, _ONE_PAGE)
+        if digests and filename not in digests:
+            digests = _listed(*place, headers, MAX_FILES)
+    return digests.get(filename)
 
 
 @functools.lru_cache(maxsize=64)
@@ -47,13 +52,14 @@ def _listed(
     commit: str,
     folder: str,
     headers: tuple[tuple[str, str], ...],
+    most: int,
 ) -> dict[str, Digest]:
-    """The digests on the first page of a folder's listing."""
+    """The digests among the first `most` entries of a folder's listing."""
     api = HfApi(endpoint=endpoint, token=False, headers=dict(headers))
     digests = {}
     try:
         items = api.list_repo_tree(repo_id, folder or None, revision=commit, repo_type=repo_type)
-        for item in itertools.islice(items, _ONE_PAGE):
+        for item in itertools.islice(items, most):
             if lfs := getattr(item, "lfs", None):
                 digests[item.path] = Digest("sha256", lfs.sha256)
             elif oid := getattr(item, "blob_id", None):
