@@ -240,3 +240,15 @@ def test_text_of_the_callers_own_class_reaches_a_worker(hub, tmp_path):
         job = made.start_prefetch(choice.MODEL, revision=choice.BRANCH, include=[choice.FILES])
         assert read_tree(job.result(30)) == {"a.json": b"{}"}
         assert workers_of()
+
+
+@pytest.mark.usefixtures("unstarved")
+def test_probes_that_wait_for_a_connection_keep_no_call_from_moving(server, tmp_path, monkeypatch):
+    files = {f"{number}.bin": blob(4 * MiB, number) for number in range(4)}
+    manifest = serve(server, files)
+    server.bend(rate=64 * 1024, when=lambda request: not workers_of())
+    with client(connections=2) as made:
+        job = made.start_prefetch(manifest, tmp_path)
+        wait_until(lambda: job.progress.bytes_done)
+        monkeypatch.setattr(machine, "is_starved", lambda: True)
+        assert read_tree(job.result(30)) == files

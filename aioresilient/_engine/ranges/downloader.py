@@ -75,7 +75,6 @@ class RangeDownloader(SlotOwner):
                         await workers.start(self._work)
                     for mirror in filter(self._needs_probe, list(self.mirrors)):
                         mirror.probed = True
-                        self._note_resumable()
                         await workers.start(self._probe, mirror)
                     await self.changed.wait(recheck)
                 workers.cancel()
@@ -107,13 +106,10 @@ class RangeDownloader(SlotOwner):
         self.note_progress()
 
     def note_progress(self) -> None:
-        self._note_resumable()
-        self.changed.notify()
-
-    def _note_resumable(self) -> None:
         file = self.file
         resumes = file.small or any(mirror.may_resume for mirror in self.mirrors)
         file.counters.resumable = file.identified and resumes
+        self.changed.notify()
 
     def next_mirror(self, asking: "RetriedRange | None" = None) -> Mirror | None:
         """Where there is work for one more request."""

@@ -38,6 +38,8 @@ class Mirror:
     last_resort: bool = False
     """It is asked only while all the others are down."""
     probed: bool = False
+    probe_unserved: bool = False
+    """Its probe has been sent, and is still open or was refused, as by a one-time link."""
     rationed: bool = False
     """It has refused a request as one too many, so it gets few and long ones."""
     ranged: bool | None = None
@@ -74,8 +76,7 @@ class Mirror:
 
     @property
     def may_resume(self) -> bool:
-        """False if it ignores ranges, or has yet to serve its probe: it may be a one-time link."""
-        return self.ranged is not False and (self.random_access or not self.probed)
+        return self.ranged is not False and not self.probe_unserved
 
     def note_failure(self, error: Exception) -> None:
         self.rationed |= isinstance(error, TransientError) and error.pushback

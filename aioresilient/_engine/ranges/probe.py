@@ -42,9 +42,11 @@ class RangeProbe(RequestRetry):
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(LONGEST_READ_TIMEOUT), Interruptible(slot, self._mirror):
                 slot.note_request(math.inf)
+                self._mirror.probe_unserved, file.counters.resumable = True, False
                 with contextlib.closing(await self._mirror.reader.open((size - 1, size))) as reply:
                     is_the_end = reply.ranged and reply.offset >= size - 1 - EARLIEST
                     came = is_the_end and await reply.readinto(memoryview(bytearray(1))) > 0
+                    self._mirror.probe_unserved = not came
                     return came and file.scheduler.unread_bytes > half
         return None if slot.preempted else False
 
