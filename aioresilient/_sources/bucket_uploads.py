@@ -52,6 +52,11 @@ class UploadChecker:
         for scope, manifest in zip(finished, manifests, strict=True):
             for path, file in manifest.files.items():
                 listed.setdefault(scope.root + path, []).append(file)
+        superseded = {
+            (scope.root + path, etag)
+            for scope, manifest in zip(finished, manifests, strict=True)
+            for path, etag in manifest.superseded.items()
+        }
         folders = tuple(scope.root for scope in finished if scope.file is None)
 
         entries = {self._prefix + entry.path: entry for entry in listing.entries}
@@ -70,6 +75,8 @@ class UploadChecker:
         labels = await map_bounded(self._label, unexplained, limit=_AT_ONCE)
         ours = {key for key, label in zip(unexplained, labels, strict=True) if label}
         refused |= ours & listed.keys()
+        # An upload also lists an object that it finds in place, and that has no label of ours.
+        ours |= {k for k in unexplained if (k, (entries[k].version or "").strip('"')) in superseded}
         left_out = ours - listed.keys()
 
         self._warn(left_out, "Left out, as the last upload to %s did not list them: %s")

@@ -265,3 +265,10 @@ def test_delete_stays_within_the_named_folder_of_a_repository(locked, hub, store
         lock = Manifest.from_json(asyncio.run(made.resolve("org/model/sub")).to_json())
     put(lock if locked else "org/model/sub", delete=True)
     assert store.files("p/") == files
+
+
+def test_an_object_that_an_upload_found_in_place_is_left_out_once_dropped(store, tmp_path):
+    store.write("p/model.bin", b"old")
+    put(write_files(tmp_path / "first", {"model.bin": b"old"}))
+    put(write_files(tmp_path / "second", {"model-1.bin": b"new"}))
+    assert get() == {"model-1.bin": b"new"}
