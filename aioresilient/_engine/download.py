@@ -90,7 +90,7 @@ class Download:
             if len(start) == entry.size:
                 return
         await self._open_background()  # Here, since the task of any range may create the sink.
-        current = known.version if known and known.identity == candidate.identity else None
+        current = known if known and known.identity == candidate.identity else None
         file = DownloadState(entry, self._counters, self._create_sink, known_version=current)
         if self._sink is not None:
             file.start_from(self._sink)

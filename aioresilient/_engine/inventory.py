@@ -26,7 +26,7 @@ async def completed(
         for url in entry.urls[1 if entry.version else 0 :]:  # A listed version has been compared.
             if known is not None and known.identity == identity_of(None, url):
                 probed = await probes.ask(entry, url)
-                return probed is not None and probed.version == known.version
+                return probed is not None and known.describes(probed.version, probed.size)
         return False
 
     async def complete(entry: Entry) -> None:

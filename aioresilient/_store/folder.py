@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 
 from aioresilient._model.entry import Entry
 from aioresilient._model.paths import STATE_FOLDER, printable, quoted_list
@@ -111,7 +112,9 @@ class Folder(Layout):
     def known_version(self, entry: Entry) -> ContentId | None:
         status = status_of(f"{self.root}/{entry.path}")
         record = status and could_be(status, entry) and self._record_of(entry, status)
-        return record.content if record and record.content.version else None
+        if record and record.content.version:
+            return replace(record.content, size=record.size)
+        return None
 
     def _record_of(self, entry: Entry, status: os.stat_result) -> Record | None:
         record = self.records.of(entry.path, status)

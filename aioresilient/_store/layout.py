@@ -7,6 +7,7 @@ import os
 import stat
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import field
 from enum import Enum, auto
 
 from aioresilient._model.digest import Digest
@@ -51,6 +52,12 @@ class ContentId:
     identity: str
     version: str | None = None
     """Without a digest, the validator that their server gave."""
+    size: int | None = field(default=None, compare=False)
+    """Of the file that is there. Some servers give every version the same validator."""
+
+    def describes(self, version: str | None, size: int | None) -> bool:
+        """Whether a server that tells this version and size still has these bytes."""
+        return version == self.version and size in (None, self.size)
 
 
 def identity_of(digest: Digest | None, url: str) -> str:

@@ -188,3 +188,9 @@ async def test_a_listing_holds_the_current_folder_too(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path / "sub")
     async with Client() as made:
         assert [entry.path for entry in (await made.resolve("..")).files] == ["a", "sub/b"]
+
+
+def test_a_file_of_another_size_is_fetched_again_under_the_same_validator(server, tmp_path):
+    for content in (b"old", b"new and longer"):
+        url = server.put("a.csv", content, {"ETag": 'W/"1"'})
+        assert sync.fetch(url, tmp_path).read_bytes() == content

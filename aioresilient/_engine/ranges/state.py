@@ -11,6 +11,7 @@ from aioresilient._model.ranges import ByteRange
 from aioresilient._model.scheduler import ENDLESS, Scheduler
 from aioresilient._progress.counters import Counters
 from aioresilient._sources.base import Reply
+from aioresilient._store.layout import ContentId
 
 
 class SinkError(Exception):
@@ -28,7 +29,7 @@ class DownloadState:
         counters: Counters,
         open_sink: Callable[[int | None, str | None], Awaitable[Sink]],
         *,
-        known_version: str | None = None,
+        known_version: ContentId | None = None,
         part: ByteRange | None = None,
     ) -> None:
         self.entry = entry
@@ -136,7 +137,7 @@ class DownloadState:
         if self.entry.digest is None and self.version is None and self.sink is None:
             self.version, self.weak = reply.version, reply.weak
         known, self.known_version = self.known_version, None
-        if known is not None and known == reply.version:
+        if known is not None and known.describes(reply.version, reply.size):
             self.unchanged = True
             self.size = reply.size
             return False
