@@ -1,5 +1,6 @@
 """Plain folders: as destinations, with their staging, and as sources beside buckets."""
 
+import gzip
 import os
 
 import pytest
@@ -194,3 +195,12 @@ def test_a_file_of_another_size_is_fetched_again_under_the_same_validator(server
     for content in (b"old", b"new and longer"):
         url = server.put("a.csv", content, {"ETag": 'W/"1"'})
         assert sync.fetch(url, tmp_path).read_bytes() == content
+
+
+@pytest.mark.parametrize(("asked", "saved"), [("latest", "data"), ("direct", "data.tar.gz")])
+def test_any_of_its_names_keeps_an_archive_compressed(asked, saved, server, tmp_path):
+    archive = gzip.compress(b"a" * 50_000)
+    for path in ("direct", "v1/data.tar.gz"):
+        server.put(path, archive, {"Content-Encoding": "gzip"})
+    server.refuse(302, {"Location": "/v1/data.tar.gz"}, when="latest")
+    assert sync.fetch(f"{server.url}/{asked}", tmp_path / saved).read_bytes() == archive
