@@ -30,6 +30,8 @@ _NO_KEYS = AwsKeys("none", "none", None)
 """For a public bucket, which obstore would otherwise look for keys to presign for."""
 _RESOLVED_OPTIONS = ("endpoint", "endpoint_url", "endpoint_url_s3", "region", "default_region")
 
+NETWORK_OPTIONS = ("client_options", "proxy_")
+"""How the names begin of the options that hold only for obstore's own connections."""
 threads = ThreadPool("buckets", 8)
 
 
@@ -44,7 +46,7 @@ class BucketStore:
         self.aws = resolve_aws(self._options) if url.startswith("s3:") else None
         self._store = self._make_store()
         names = [*normalized(self._options), *normalized(os.environ, only_prefixed=True)]
-        own_network = any(name.startswith(("client_options", "proxy_")) for name in names)
+        own_network = any(name.startswith(NETWORK_OPTIONS) for name in names)
         self.can_presign = self.aws is not None and not own_network
         """Options for obstore's connections would not hold for those of another client."""
         self._region_lock = threading.Lock()

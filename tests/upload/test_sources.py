@@ -16,7 +16,7 @@ from tests.support.data import MiB, blob, sha256
 from tests.support.kinds import BRISK, NAME, kinds, manifest_of
 from tests.support.messages import corrupt, ignore_range
 from tests.support.object_store import ObjectServer, is_part, is_write
-from tests.support.uploads import FILES, LARGE, URL, get, put
+from tests.support.uploads import FILES, LARGE, URL, get, put, write_files
 
 pytestmark = pytest.mark.one_loop
 
@@ -199,3 +199,9 @@ async def test_a_file_that_is_sent_in_one_request_is_allocated_once():
         for offset in (MiB, 0, 4 * MiB, 2 * MiB, 3 * MiB):
             await sink.write(memoryview(data)[offset : offset + MiB], offset)
         assert view == data
+
+
+def test_options_for_obstores_connections_are_warned_of(store, tmp_path, caplog):
+    options = {"client_options": {"default_headers": {"x-team": "a"}}}
+    put(write_files(tmp_path / "run", {"a": b"a"}), using={"buckets": {"s3://bucket": options}})
+    assert "ignores the option client_options" in caplog.text

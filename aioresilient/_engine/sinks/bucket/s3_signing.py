@@ -8,8 +8,9 @@ from typing import Any
 from urllib.parse import quote
 
 from aioresilient._http.address import Address, parse_address
+from aioresilient._progress.log import logger
 from aioresilient._sources.aws_settings import AwsKeys, normalized, resolve_aws
-from aioresilient._sources.bucket_store import threads
+from aioresilient._sources.bucket_store import NETWORK_OPTIONS, threads
 from aioresilient.errors import ManifestError
 
 _ENCRYPTION_HEADERS = {
@@ -37,6 +38,11 @@ class S3Signer:
             raise ManifestError(
                 f"an upload to s3://{bucket} cannot use {unsupported[0]}; "
                 "remove that from the bucket's options and the environment"
+            )
+        if ignored := [name for name in given if name.startswith(NETWORK_OPTIONS)]:
+            logger.warning(
+                "An upload to s3://%s ignores the option %s; for a proxy, set HTTPS_PROXY",
+                *(bucket, ignored[0]),
             )
         self.encryption = {
             header: str(given[name]).lower() if given[name] in (True, False) else str(given[name])
