@@ -248,12 +248,7 @@ class HubCache(Layout):
             old = self._snapshot(previous)
             lost = {path for path in files_under(old) if not os.path.exists(f"{self.root}/{path}")}
             # A lock file asks for its own commit, even where the older one has the same files.
-            still_exist = lost if pin.tree is None else lost & pin.tree.keys()
-            if (
-                still_exist
-                and not pin.from_lock
-                and all(self._is_linked(old, entry) for entry in entries)
-            ):
+            if lost and not pin.from_lock and all(self._is_linked(old, entry) for entry in entries):
                 record_use(old)  # It keeps the ref, so it is the one that must not be evicted.
                 return
             listed = pin.files

@@ -123,11 +123,3 @@ def test_a_real_model_arrives_and_huggingface_hub_accepts_it(hub_cache):
     offline = huggingface_hub.snapshot_download(model, allow_patterns=names, local_files_only=True)
     assert offline == str(folder)
     assert not huggingface_hub.scan_cache_dir(hub_cache).warnings
-
-
-def test_the_ref_moves_to_a_commit_that_only_removes_a_file(hub, hub_cache):
-    repo = hub.add("org/model", {"config.json": b"{}", "removed.json": b"[]", "model.bin": b"w"})
-    sync.prefetch("org/model", include="*.json")
-    commit = repo.commit({"removed.json": None})
-    sync.prefetch("org/model", include="*.json")
-    assert (hub_cache / "models--org--model/refs/main").read_text() == commit
