@@ -44,6 +44,7 @@ class OutageTimer:
         self._read_at = monotonic()
         self._replied_at = 0.0
         self._failures = 0
+        self._failing = False
 
     def running(self) -> contextlib.AbstractContextManager[None]:
         return self._counting(1)
@@ -53,12 +54,18 @@ class OutageTimer:
         return self._counting(-1)
 
     def note_reply(self, latency: float) -> None:
-        self._replied_at = self._read()
+        self._replied_at, self._failing = self._read(), False
         self._health.note_reply(latency)
 
     def note_failure(self) -> None:
         self._failures += 1
+        self._failing = True
         self._changed.notify()
+
+    async def failing(self) -> None:
+        """Return once a request has failed since the last reply, and is not merely slow."""
+        while not self._failing:
+            await self._changed.wait()
 
     async def expired(self, seconds: float) -> None:
         """Return after `seconds` with no reply. In a known outage, one more failure is enough."""

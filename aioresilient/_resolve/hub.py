@@ -115,9 +115,12 @@ class HubResolver:
         return await self._listing.pin()
 
     async def _copy_in_outage(self) -> Resolved | None:
-        """The Hub may only be slow, so a copy that is not known to be whole does not do yet."""
-        await self._listing.timer.expired(_WAIT_WITH_COPY)
-        return await self._instead(f"{self._endpoint} is unavailable", surely_whole=True)
+        timer = self._listing.timer
+        await timer.expired(_WAIT_WITH_COPY)
+        with contextlib.suppress(NotFoundError):
+            if (copy := await self._copy()) and self._may_lack_files(copy):
+                await timer.failing()
+        return await self._instead(f"{self._endpoint} is unavailable")
 
     async def _copy_before_deadline(self) -> Resolved | None:
         """The other half of the time is for checking the copy, and putting it in place."""
@@ -126,36 +129,32 @@ class HubResolver:
         await asyncio.sleep(self._request.timeout / 2)
         return await self._instead(f"{self._endpoint} has not answered in half of the timeout")
 
-    async def _instead(
-        self, why: str, detail: str = "", *, surely_whole: bool = False
-    ) -> Resolved | None:
-        copy = await self._whole_copy()
-        if copy is None or (surely_whole and not self._is_surely_whole(copy)):
-            return None
-        logger.warning(
-            "%s, so %s is served from the cache and may be out of date%s",
-            *(why, self._source.repo, detail),
-        )
+    async def _instead(self, why: str, detail: str = "") -> Resolved | None:
+        if copy := await self._whole_copy(may_replace=self._request.to is None):
+            logger.warning(
+                "%s, so %s is served from the cache and may be out of date%s",
+                *(why, self._source.repo, detail),
+            )
         return copy
 
-    def _is_surely_whole(self, copy: Resolved) -> bool:
-        """Without a listing, it is only if it holds each file that was asked for by name."""
+    def _may_lack_files(self, copy: Resolved) -> bool:
+        """Without a listing, it is surely whole only if it has each file that the call names."""
         assert copy.pin is not None
         names, paths = set(self._request.include), {entry.path for entry in copy.manifest.files}
-        return not copy.pin.unlisted or copy.single or (bool(names) and names <= paths)
+        return copy.pin.unlisted and not (copy.single or (names and names <= paths))
 
     @property
     def _endpoint(self) -> str:
         return redact(self._sources.hub.endpoint)
 
-    async def _whole_copy(self) -> Resolved | None:
+    async def _whole_copy(self, *, may_replace: bool = True) -> Resolved | None:
         with contextlib.suppress(NotFoundError):  # What is asked for may be newer than the copy.
             if copy := await self._copy():
                 disk, folder = self._disk, self._stored.folder
                 placement = await disk.run(folder, place, self._request, copy, self._cache)
                 found = await scan(disk, placement)
                 lacking = await disk.run(folder, placement.lacking, found.missing + found.wrong)
-                if lacking or self._request.to is None:
+                if lacking or may_replace:
                     return None if lacking else copy
                 # The folder may hold a newer version than the copy, and must lose nothing to it.
                 stale = partial(disk.run, folder, placement.layout.stale, placement.entries)

@@ -204,3 +204,20 @@ def test_a_snapshot_that_may_lack_files_does_not_stand_in_for_a_slow_hub(hub, re
     huggingface_hub.hf_hub_download("org/model", "config.json", cache_dir=hub_cache)
     hub.bend(delay=1, when="/api/", times=1)
     assert read_tree(sync.prefetch("org/model")) == MODEL
+
+
+@pytest.mark.usefixtures("impatient")
+def test_but_it_does_for_one_that_fails(hub, repo, hub_cache):
+    huggingface_hub.hf_hub_download("org/model", "config.json", cache_dir=hub_cache)
+    hub.refuse(503)
+    with Client() as made:  # Its retries would go on for two minutes.
+        assert set(read_tree(made.start_prefetch("org/model").result(30))) == {"config.json"}
+
+
+def test_offline_the_cache_outranks_a_folder_that_is_taken_on_trust(hub, tmp_path, monkeypatch):
+    repo = hub.add("org/model", {"model.bin": b"old"})
+    huggingface_hub.snapshot_download("org/model", local_dir=tmp_path)
+    repo.commit({"model.bin": b"new"})
+    sync.prefetch("org/model")
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    assert (sync.prefetch("org/model", tmp_path) / "model.bin").read_bytes() == b"new"
