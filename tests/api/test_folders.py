@@ -197,10 +197,10 @@ def test_a_file_of_another_size_is_fetched_again_under_the_same_validator(server
         assert sync.fetch(url, tmp_path).read_bytes() == content
 
 
-@pytest.mark.parametrize(("asked", "saved"), [("latest", "data"), ("direct", "data.tar.gz")])
-def test_any_of_its_names_keeps_an_archive_compressed(asked, saved, server, tmp_path):
-    archive = gzip.compress(b"a" * 50_000)
-    for path in ("direct", "v1/data.tar.gz"):
-        server.put(path, archive, {"Content-Encoding": "gzip"})
-    server.refuse(302, {"Location": "/v1/data.tar.gz"}, when="latest")
-    assert sync.fetch(f"{server.url}/{asked}", tmp_path / saved).read_bytes() == archive
+@pytest.mark.parametrize("saved", ["data.tar.gz", "data.json"])
+def test_the_saved_name_says_whether_a_compression_is_the_files_own(saved, server, tmp_path):
+    packed = gzip.compress(content := b"a" * 50_000)
+    server.put("static/v1.gz", packed, {"Content-Encoding": "gzip"})
+    server.refuse(302, {"Location": "/static/v1.gz"}, when="latest")
+    got = sync.fetch(f"{server.url}/latest", tmp_path / saved).read_bytes()
+    assert got == (packed if saved.endswith(".gz") else content)

@@ -203,9 +203,7 @@ class HttpReader:
         if part is None and response.status == 206:
             return None
         if self.decodes and (encoding := encoding_of(response)):
-            stored = self._is_stored_compressed(
-                response, encoding, total if part else response.length
-            )
+            stored = self._is_stored_compressed(encoding, total if part else response.length)
             if span is None and (part is None or part == (0, total)):
                 return await self._whole_compressed(response, encoding, stored)
             if not stored or (total or 0) <= _SAMPLE:
@@ -236,34 +234,34 @@ class HttpReader:
             return True
         return start == 0 and length < stop
 
-    def _is_stored_compressed(self, response: Response, encoding: str, size: int | None) -> bool:
+    def _is_stored_compressed(self, encoding: str, size: int | None) -> bool:
         """Servers also put `Content-Encoding` on files such as .tar.gz, which must stay as is."""
         if size is not None and self._size is not None:
             return size == self._size
-        return self._is_named_as(response, encoding)
+        return self._is_named_as(encoding)
 
-    def _is_named_as(self, response: Response, encoding: str) -> bool:
-        names = self.name, redact(response.address.url), self._saved_as
-        return any(name.lower().endswith(_SUFFIXES.get(encoding, ())) for name in names)
+    def _is_named_as(self, encoding: str) -> bool:
+        """Not by a redirect's target, which may be a precompressed copy of a plain file."""
+        suffixes = _SUFFIXES.get(encoding, ())
+        return self.name.lower().endswith(suffixes) or self._saved_as.lower().endswith(suffixes)
 
     async def _whole_compressed(self, response: Response, encoding: str, stored: bool) -> HttpReply:
         sample = bytearray()
         if stored and encoding == "gzip":
             await read_up_to(response, _SAMPLE, sample)
-            stored = not self._was_compressed_on_the_way(bytes(sample), response)
+            stored = not self._was_compressed_on_the_way(bytes(sample), response.length)
         if stored:
             return HttpReply(response, response, 0, response.length, False, sample=bytes(sample))
         return HttpReply(response, Decoded(response, bytes(sample)), 0, None, False)
 
-    def _was_compressed_on_the_way(self, sample: bytes, response: Response) -> bool:
+    def _was_compressed_on_the_way(self, sample: bytes, length: int | None) -> bool:
         """The exceptions: a .gz compressed twice, and a small file whose size gzip leaves as is."""
         inflater = zlib.decompressobj(zlib.MAX_WBITS | 16)
         try:
             inside = inflater.decompress(sample, _SAMPLE + 1)
         except zlib.error:
             return False
-        if self._is_named_as(response, "gzip"):
-            length = response.length
+        if self._is_named_as("gzip"):
             return inside.startswith(_GZIP_MAGIC) and (length is None or length != self._size)
         return inflater.eof and len(inside) == self._size
 
