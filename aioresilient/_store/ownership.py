@@ -54,7 +54,9 @@ class Ownership:
             earlier = self._installed(stored)
             if stored is None and not earlier and self._update.repo is not None:
                 self._warn_of_unattributed()
-            files = earlier.union(self._brought(self._update.entries, earlier))
+            # One that can come only from its own path may be an original that is missing for now.
+            coming = (e for e in self._update.entries if e.urls != (f"{self._root}/{e.path}",))
+            files = earlier.union(self._brought(coming, earlier))
             if new := files - (stored or set()):
                 with contextlib.suppress(PermissionError):  # Another user's, under a strict umask.
                     self._receipt.append(new)
@@ -98,11 +100,12 @@ class Ownership:
         """The stale files that are where this version has a folder, or below one of its files."""
         files = {entry.path for entry in self._update.entries}
         folders = {folder for path in files for folder in _parents(path)}
-        return [
+        in_the_way = {
             file
-            for file in self.stale(self._update.entries)
+            for file in (self._installed(self._receipt.read()) if self._receipt else ())
             if file.path in folders or not files.isdisjoint(_parents(file.path))
-        ]
+        }
+        return self._split(in_the_way, self._update.entries)[1]
 
     def report(self, entries: Sequence[Entry]) -> list[Installed]:
         """`stale`, for a call that only looks."""

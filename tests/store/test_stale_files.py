@@ -290,3 +290,16 @@ def test_one_that_was_brought_to_its_own_path_from_elsewhere_can_be(to, tmp_path
         manifest = json.dumps({"name": "run", "files": list(map(file, names))})
         sync.prefetch(Manifest.from_json(manifest), to, delete=True)
     assert read_tree(to) == {"a": b"a"}
+
+
+def test_an_original_that_a_failed_call_missed_is_never_stale(to):
+    def manifest(names):
+        files = [{"path": n, "url": str(to / n), "sha256": sha256(n.encode())} for n in names]
+        return Manifest.from_json(json.dumps({"name": "run", "files": files}))
+
+    to.mkdir()
+    write_tree(to, {"a": b"a"})
+    with pytest.raises(NotFoundError):
+        sync.prefetch(manifest("ab"), to)
+    write_tree(to, {"b": b"b"})
+    assert read_tree(sync.prefetch(manifest("a"), to, delete=True)) == {"a": b"a", "b": b"b"}
