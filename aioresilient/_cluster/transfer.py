@@ -5,7 +5,6 @@ round has left without a sound copy.
 """
 
 import contextlib
-import itertools
 import math
 import uuid
 from collections.abc import Awaitable, Callable, Sequence
@@ -139,10 +138,11 @@ class ClusterTransfer:
         nodes = lacking = self._alive
         mirror: int | None = None
         mirrors = max((len(entry.urls) for entry in self._entries), default=1)
-        for attempt in itertools.count(1):
+        most = _ATTEMPTS + mirrors
+        for attempt in range(1, most + 1):
             if not lacking:
                 return
-            untried = mirror is not None and mirror + 1 < mirrors
+            untried = mirror is not None and mirror + 1 < mirrors and attempt < most
             final = attempt >= _ATTEMPTS and not untried
             try:
                 done = await self._round(replace(self._spec, mirror=mirror), nodes)

@@ -35,8 +35,6 @@ async def find_whole_files(operation: Operation, entries: list[Entry]) -> list[i
             # It is its own destination, so each node would trust its copy. It needs a digest.
             entries[file] = replace(entry, version=None)
             return False
-        if entry.digest is None and len(entry.urls) > 1:
-            return False  # All of its parts have to come from one mirror, which a node chooses.
         if entry.size is not None and is_identified(entry) and not entry.optional:
             plain = scheme_of(url) in HTTP_SCHEMES and sources.of(url) is not sources.hub
             if not entry.split or not plain or entry.size <= _NEVER_SPLIT:
@@ -53,7 +51,9 @@ async def find_whole_files(operation: Operation, entries: list[Entry]) -> list[i
         return entry.split and reply.ranged and entry.size is not None and is_identified(entry)
 
     splittable = await map_bounded(can_split, range(len(entries)), limit=_AT_ONCE)
-    return [file for file in range(len(entries)) if not splittable[file]]
+    # Without a digest, all parts have to come from one mirror, which a node chooses.
+    mirrored = (entry.digest is None and len(entry.urls) > 1 for entry in entries)
+    return [file for file, whole in enumerate(mirrored) if whole or not splittable[file]]
 
 
 def is_identified(entry: Entry) -> bool:

@@ -277,7 +277,17 @@ async def test_a_file_without_a_digest_can_come_from_a_mirror(make_server, to):
         manifest_at(f"{source.url}/m", ["a"]), to, mirrors=[f"{mirror.url}/m/"], prefer_mirrors=True
     )
     assert_copies(result, {"a": DATA})
-    assert not source.requests
+    assert source.bytes_sent < KiB
+
+
+async def test_a_late_joiner_gets_a_mirrored_file_without_a_digest_from_a_node(make_server, to):
+    source, mirror = make_server(), make_server()
+    url, mirrors = source.put("a", DATA), [mirror.put("a", DATA)]
+    await LocalNodes("b", "c").prefetch(url, f"{to}/", mirrors=mirrors)
+    source.reset()
+    mirror.reset()
+    await LocalNodes("a", "b", "c").prefetch(url, f"{to}/", mirrors=mirrors)
+    assert source.bytes_sent + mirror.bytes_sent < KiB
 
 
 async def test_delete_removes_a_file_in_the_way_and_an_optional_one_that_is_gone(server, to):
