@@ -77,6 +77,8 @@ class CacheContents:
     users: Counter[str] = field(default_factory=Counter)
     """How many revisions need each path."""
     repos_using: Counter[str] = field(default_factory=Counter)
+    latest: set[str] = field(default_factory=set)
+    """The snapshot of each repository's most recently used revision."""
     unreadable: list[OSError] = field(default_factory=list)
 
     @property
@@ -95,9 +97,9 @@ class CacheContents:
     def last_use(self, revision: CachedRevision) -> float:
         """Access times tell of programs that record no use, but a shared blob's may be anyone's.
 
-        Within one repository it counts for `main`, which such a program most likely read.
+        Within one repository it counts for the revision that was used last by all other signs.
         """
-        users = self.repos_using if "main" in revision.refs else self.users
+        users = self.repos_using if revision.snapshot in self.latest else self.users
         own = (path for path in revision.needs if users[path] == 1 and path in self.data)
         return max([revision.recorded_use, *(self.data[path].st_atime for path in own)])
 
@@ -125,6 +127,8 @@ def read_cache(folder: str) -> CacheContents:
     for path in owned:
         if (status := status_of(path, follow_symlinks=False)) and stat.S_ISREG(status.st_mode):
             contents.data[path] = status
+    revisions = (each.revisions for each in contents.repos if each.revisions)
+    contents.latest = {max(each, key=contents.last_use).snapshot for each in revisions}
     return contents
 
 

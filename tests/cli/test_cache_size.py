@@ -350,12 +350,13 @@ def test_the_revision_that_keeps_the_ref_counts_as_used(command, hub, monkeypatc
     assert (sync.prefetch("org/model", include="config.json") / "config.json").read_bytes() == b"{}"
 
 
-def test_a_read_of_a_blob_that_revisions_share_counts_for_main(command, hub):
+def test_a_read_of_a_blob_that_revisions_share_counts_for_the_latest(command, hub):
     repo = hub.add("org/model", {"README.md": b"a", "model.bin": COMMON})
     old = sync.prefetch("org/model")
     repo.commit({"README.md": b"b"})
-    main = used(sync.prefetch("org/model"), days_ago=40)
-    used(old, days_ago=40)
+    main = sync.prefetch("org/model")
+    used(old, days_ago=50)
+    used(main, days_ago=40)
     os.utime(main / "model.bin", (time.time(), time.time() - 40 * DAY))
     assert command("clean", "--older-than", "30d")[0] == 0
     assert (old.exists(), (main / "model.bin").read_bytes()) == (False, COMMON)
