@@ -96,8 +96,7 @@ def _measure(placement: Placement, entry: Entry, size: int) -> Entry | None:
         with open_first(layout.locations(entry)) as file:
             if entry.optional and not size and file.read(1):
                 return None  # It is absent, and this is an earlier version.
-            known = layout.known_version(entry)  # Another mirror may have sent the file.
-            if entry.digest or (known and known.version == entry.version):
+            if entry.digest or layout.has_listed_version(entry):
                 return replace(entry, size=size)
             digest = Digest("sha256", hashlib.file_digest(file, "sha256").hexdigest())
     except OSError as error:

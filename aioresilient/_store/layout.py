@@ -98,6 +98,11 @@ class Layout(ABC):
         """What the file that is there came from, so that its source can be asked if that holds."""
         return None
 
+    def has_listed_version(self, entry: Entry) -> bool:
+        """Whether the file that is there came from the first URL, with the entry's validator."""
+        listed = ContentId(identity_of(None, entry.urls[0]), entry.version)
+        return self.known_version(entry) == listed
+
     def needs_bytes(self, entry: Entry) -> bool:
         """Whether a file that is not present must be fetched, and not merely linked."""
         return True
