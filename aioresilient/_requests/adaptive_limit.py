@@ -17,8 +17,6 @@ _PAYS = 0.4
 """A rise must multiply the throughput by its own factor to this power. Less may be noise."""
 _AS_GOOD = 0.9
 _BUSY = 0.5
-_BUSY_AT_FIRST = 0.7
-"""The first measurement includes the work of starting: handshakes, and the first use of memory."""
 _FULL_LOAD = 0.9
 _SHORTEST_WINDOW = 0.06
 _FIRST_INTERVAL = 1.0
@@ -41,6 +39,7 @@ class AdaptiveLimit:
         self.ceiling = ceiling
         self.limit = min(START, ceiling)
         self._untried = True
+        self._starting = True
         self._interval = _FIRST_INTERVAL
         """Between a trial that is over and the next."""
         self._not_before = 0.0
@@ -61,7 +60,11 @@ class AdaptiveLimit:
         if span >= max(_SHORTEST_WINDOW, latency):
             self._window = None
             throughput, load = (meter.moved - began.moved) / span, (meter.busy - began.busy) / span
-            self._judge(meter.time, throughput, load, latency)
+            starting, self._starting = self._starting, False
+            if starting and load > _BUSY:
+                self._window = meter  # It may be only handshakes, and the first use of memory.
+            else:
+                self._judge(meter.time, throughput, load, latency)
 
     def rise_without_trial(self, now: float, *, latency: float) -> None:
         """For requests that do little but wait for a prompt server."""
@@ -78,7 +81,7 @@ class AdaptiveLimit:
             self._settle(now, self.limit if as_good else limit)
             return
         paid = throughput >= reference * (self.limit / limit) ** _PAYS
-        if paid and load <= (_BUSY_AT_FIRST if first else _BUSY):
+        if paid and load <= _BUSY:
             # One thread reads every socket, so it is no use to rise beyond what it has time for.
             factor = min(4 if self._untried else 2, _FULL_LOAD / max(load, 0.01))
             self._try(math.ceil(self.limit * factor), throughput, now + latency)

@@ -44,6 +44,30 @@ def test_no_rise_is_tried_while_the_loop_is_busy():
     assert usual(limits) < START
 
 
+def after_a_busy_start(throughput, load):
+    """The limits of the first second, of which 0.1 s are slow and busy with starting."""
+    growth, moved, busy, limits = AdaptiveLimit(128), 0, 0.0, []
+    for tick in range(int(1 / TICK)):
+        starting = tick * TICK < 0.1
+        moved += int(throughput(growth.limit) * TICK * (0.5 if starting else 1))
+        busy += TICK * (0.6 if starting else load(growth.limit))
+        growth.observe(Meter(tick * TICK, moved, busy), latency=0.03, wanted=True)
+        limits.append(growth.limit)
+    return limits
+
+
+def test_the_end_of_a_slow_start_is_not_taken_for_the_gain_of_a_rise():
+    limits = after_a_busy_start(lambda limit: 6e8, lambda limit: 0.72)
+    assert max(limits) == START
+    assert limits[-1] < START
+
+
+def test_a_busy_start_does_not_hold_capped_connections_back():
+    limits = after_a_busy_start(lambda limit: limit * 20e6, lambda limit: limit / 160)
+    assert min(limits) == START
+    assert limits[int(0.5 / TICK)] == 128
+
+
 def test_a_rise_stays_within_what_the_loop_has_time_for():
     limits = simulate(AdaptiveLimit(128), lambda limit: min(limit * 20e6, 8e8), 30, loop_rate=8e8)
     assert 32 <= usual(limits) == max(limits) <= 40
