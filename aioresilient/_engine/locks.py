@@ -17,7 +17,7 @@ from aioresilient._model.manifest import Manifest
 from aioresilient._model.paths import quoted_list
 from aioresilient._model.request import Request
 from aioresilient._model.resolved import Resolved
-from aioresilient._model.select import matcher
+from aioresilient._model.select import path_filter
 from aioresilient._model.tree import is_below
 from aioresilient._model.urls import redact
 from aioresilient._resolve.mirrors import endpoint_of
@@ -87,15 +87,9 @@ def _check_endpoint(call: Operation, lock: Manifest) -> None:
 
 def _removed(absent: set[str], resolved: Resolved, request: Request) -> list[str]:
     """Those of these paths that the source lacks. The others have only not been chosen."""
-    pin = resolved.pin
-    included, excluded = matcher(request.include, absent), matcher(request.exclude, absent)
-    return [
-        path
-        for path in absent - resolved.all_paths
-        if is_below(path, pin.source.path if pin else "")
-        and (included(path) or not request.include)
-        and not excluded(path)
-    ]
+    folder = resolved.pin.source.path if resolved.pin else ""
+    chosen = path_filter(request.include, request.exclude, absent)
+    return [path for path in absent - resolved.all_paths if is_below(path, folder) and chosen(path)]
 
 
 def _sizes_differ(old: Entry, new: Entry) -> bool:

@@ -20,7 +20,7 @@ from aioresilient._model.location import locked_to
 from aioresilient._model.manifest import Manifest
 from aioresilient._model.paths import check_path, quoted
 from aioresilient._model.resolved import Resolved
-from aioresilient._model.select import matcher
+from aioresilient._model.select import path_filter
 from aioresilient._model.settings import Settings
 from aioresilient._model.uploaded import Scope
 from aioresilient._model.urls import BUCKET_SCHEMES, check_url, redact, scheme_of
@@ -126,15 +126,11 @@ class BucketOperation:
 
     def _chooser(self, resolved: Resolved) -> Callable[[str], bool]:
         """Whether this call would upload a file of that path, if the source had one."""
-        request, paths = self._call.request, resolved.all_paths
-        included, excluded = matcher(request.include, paths), matcher(request.exclude, paths)
+        request = self._call.request
+        chosen = path_filter(request.include, request.exclude, resolved.all_paths)
         repo = locked_to(resolved.manifest.source)
         folder = _as_folder(repo.path if repo else "")
-        return lambda path: (
-            path.startswith(folder)
-            and (included(path) or not request.include)
-            and not excluded(path)
-        )
+        return lambda path: path.startswith(folder) and chosen(path)
 
     def _cached(self, resolved: Resolved, entries: tuple[Entry, ...]) -> dict[str, str]:
         """Where the Hugging Face cache has some of the files."""

@@ -28,8 +28,9 @@ def select(
     file is logged as a warning.
     """
     chosen = _under_path(entries, path.strip("/"), what) if path.strip("/") else entries
+    include, exclude = _as_list(include), _as_list(exclude)
     if include or exclude:
-        chosen = _matching(chosen, _as_list(include), _as_list(exclude), what)
+        chosen = _matching(chosen, include, exclude, what)
     if weights is not None:
         from aioresilient._model.weights import keep_format
 
@@ -93,6 +94,14 @@ def _warn_of_unmatched(option: str, patterns: Sequence[str], paths: set[str], wh
             _logger.warning(
                 "the %s pattern %s matches no file of %s; %s", option, quoted(pattern), what, advice
             )
+
+
+def path_filter(
+    include: Sequence[str], exclude: Sequence[str], paths: set[str]
+) -> Callable[[str], bool]:
+    """Whether these patterns choose a path. `paths` is as in `matcher`."""
+    included, excluded = matcher(include, paths), matcher(exclude, paths)
+    return lambda path: (not include or included(path)) and not excluded(path)
 
 
 def matcher(patterns: Sequence[str], paths: set[str]) -> Callable[[str], bool]:
