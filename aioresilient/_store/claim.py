@@ -13,12 +13,12 @@ from aioresilient._model.failures import ClaimConflictError
 from aioresilient._model.record import record
 from aioresilient._store.files import (
     NEW_FILE,
-    TEMPORARY,
     Bytes,
     names_in,
     open_in_folder,
     remove,
     start_writeback,
+    temporary_in,
     unique_id,
     write_at,
 )
@@ -235,7 +235,7 @@ def publish_all(files: list[SmallFile]) -> Sequence[Exception | None]:
     written: dict[int, tuple[int, str]] = {}
     batch = unique_id()  # Once, since it is a system call.
     for index, (claim, data, _) in enumerate(files):
-        path = f"{claim.layout.state}/{claim.key}.{batch}{index}{TEMPORARY}"
+        path = temporary_in(claim.layout.state, claim.key, f"{batch}{index}")
         try:
             descriptor = open_in_folder(path, NEW_FILE)
             written[index] = descriptor, path

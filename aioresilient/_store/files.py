@@ -20,9 +20,9 @@ def unique_id() -> str:
     return os.urandom(8).hex()
 
 
-def temporary_in(folder: str, key: str = "") -> str:
+def temporary_in(folder: str, key: str = "", unique: str = "") -> str:
     """A new name for a file that is about to be renamed. `key` tells whose it is, if it stays."""
-    return f"{folder}/{key}.{unique_id()}{TEMPORARY}"
+    return f"{folder}/{key}.{unique or unique_id()}{TEMPORARY}"
 
 
 def in_folder(path: str, create: Callable[[], T]) -> T:
