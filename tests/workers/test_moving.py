@@ -85,18 +85,27 @@ def test_a_fresh_one_keeps_the_files_that_it_has_finished(server, tmp_path, monk
 
 
 @pytest.mark.usefixtures("unstarved")
-def test_a_download_that_could_not_resume_stays(server, tmp_path, monkeypatch):
-    manifest, go_on = serve(server, digest=False), threading.Event()
-    server.bend(without("ETag", "Last-Modified"), stall_after=2 * MiB, until=go_on)
+@pytest.mark.parametrize("why", ["no validator", "one-time link", "no ranges"])
+def test_a_download_that_could_not_resume_stays(why, server, tmp_path, monkeypatch):
+    source, go_on = server.put(NAME, CONTENT), threading.Event()
+    if why == "no validator":
+        source = serve(server, digest=False)
+        server.bend(without("ETag", "Last-Modified"))
+    elif why == "no ranges":
+        server.bend(ignore_range)
+    else:
+        server.refuse(403, when=lambda request: request is not server.requests[0])
+    server.bend(stall_after=2 * MiB, until=go_on)
     with client() as made:
-        job = made.start_prefetch(manifest, tmp_path)
+        job = made.start_prefetch(source, tmp_path)
         wait_until(lambda: job.progress.bytes_done >= 2 * MiB)
         monkeypatch.setattr(machine, "is_starved", lambda: True)
         with pytest.raises(TimeoutError):
             job.result(timeout=0.5)
         assert not workers_of()  # It may move once the file has arrived.
         go_on.set()
-        assert (job.result() / NAME).read_bytes() == CONTENT
+        path = job.result() / NAME if why == "no validator" else job.result()
+        assert path.read_bytes() == CONTENT
 
 
 @pytest.mark.usefixtures("starved")
@@ -183,26 +192,6 @@ def test_a_containers_quota_bounds_the_cores(monkeypatch, files, cores):
     monkeypatch.setattr(machine, "_read", lambda path: files.get(path, ""))
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8))
     assert machine.allowed_cores() == cores
-
-
-@pytest.mark.usefixtures("unstarved")
-@pytest.mark.parametrize("kind", ["one-time link", "no ranges"])
-def test_a_download_whose_server_could_not_resume_it_stays(kind, server, tmp_path, monkeypatch):
-    url, go_on = server.put(NAME, CONTENT), threading.Event()
-    if kind == "no ranges":
-        server.bend(ignore_range)
-    else:
-        server.refuse(403, when=lambda request: request is not server.requests[0])
-    server.bend(stall_after=2 * MiB, until=go_on)
-    with client() as made:
-        job = made.start_prefetch(url, tmp_path)
-        wait_until(lambda: job.progress.bytes_done >= 2 * MiB)
-        monkeypatch.setattr(machine, "is_starved", lambda: True)
-        with pytest.raises(TimeoutError):
-            job.result(timeout=0.5)
-        assert not workers_of()
-        go_on.set()
-        assert job.result().read_bytes() == CONTENT
 
 
 @pytest.mark.usefixtures("unstarved")
