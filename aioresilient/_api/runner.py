@@ -62,14 +62,19 @@ class EngineRunner:
         return self._start(Supervisor.download, request, progress, "get")
 
     def resolve(self, request: Request, progress: Listener = None) -> "Call[list[Resolved]]":
-        return self._start(lambda on, *call: on.engine.resolve(*call), request, progress, "lock")
+        return self._start(
+            lambda supervisor, *args: supervisor.engine.resolve(*args), request, progress, "lock"
+        )
 
     def upload(self, request: Request, url: str, progress: Listener = None) -> Call[Manifest]:
         return self._start(partial(Supervisor.upload, url=url), request, progress, "put")
 
     def check(self, request: Request, lock: Manifest, progress: Listener) -> "Call[Changes]":
         return self._start(
-            lambda on, *call: on.engine.check(*call, lock), request, progress, "lock"
+            lambda supervisor, *args: supervisor.engine.check(*args, lock),
+            request,
+            progress,
+            "lock",
         )
 
     def _start(

@@ -154,8 +154,10 @@ class HubResolver:
                 placement = await disk.run(folder, place, self._request, copy, self._cache)
                 found = await scan(disk, placement)
                 lacking = await disk.run(folder, placement.lacking, found.missing + found.wrong)
-                if lacking or may_replace:
-                    return None if lacking else copy
+                if lacking:
+                    return None
+                if may_replace:
+                    return copy
                 # The folder may hold a newer version than the copy, and must lose nothing to it.
                 stale = partial(disk.run, folder, placement.layout.stale, placement.entries)
                 return None if found.wrong or (self._request.delete and await stale()) else copy

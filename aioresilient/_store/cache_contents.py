@@ -77,6 +77,7 @@ class CacheContents:
     users: Counter[str] = field(default_factory=Counter)
     """How many revisions need each path."""
     repos_using: Counter[str] = field(default_factory=Counter)
+    """How many repositories need each path."""
     latest: set[str] = field(default_factory=set)
     """The snapshot of each repository's most recently used revision."""
     unreadable: list[OSError] = field(default_factory=list)

@@ -50,11 +50,11 @@ class DiskClaims:
 class DiskClaim:
     """Within its `async with`, any `OSError` is the disk's, and is raised as such."""
 
-    def __init__(self, claim: Claim, batches: DiskClaims, counters: Counters) -> None:
+    def __init__(self, claim: Claim, claims: DiskClaims, counters: Counters) -> None:
         self._claim = claim
-        self._batches = batches
+        self._claims = claims
         self._counters = counters
-        self._timeouts = batches.timeouts
+        self._timeouts = claims.timeouts
 
     async def __aenter__(self) -> Self:
         try:
@@ -113,7 +113,7 @@ class DiskClaim:
         return PartialFileSink(claim, partial, content, self._timeouts)
 
     async def _publish_small(self, data: bytearray, content: ContentId) -> None:
-        await self._batches.publish.run((self._claim, data, content))
+        await self._claims.publish.run((self._claim, data, content))
 
     async def _wait_for(self, holder: LockHolder | None) -> None:
         """Wait for as long as another process is getting somewhere with the file."""
@@ -141,7 +141,7 @@ class DiskClaim:
     def _try_lock(self) -> Awaitable[LockHolder | None]:
         claim = self._claim
         if claim.small or claim.entry.size is None:
-            return self._batches.lock.run(claim)
+            return self._claims.lock.run(claim)
         # Looking at a large file may mean hashing it, which must not hold up a batch.
         return disk_threads.run(claim.attempt)
 
