@@ -42,6 +42,11 @@ def manifest_of(*files):
     return aioresilient.Manifest.from_json(json.dumps({"files": files}))
 
 
+def stall_after_two_chunks(server, until):
+    # By a range's end, since a range of a file without a digest starts inside the chunk before.
+    return server.bend(when=lambda request: request.range[1] > 2 * MiB, stall_after=0, until=until)
+
+
 async def test_files_of_every_size_leave_the_origin_once(hub, to, monkeypatch):
     monkeypatch.setattr("aioresilient._cluster.transfer._OPEN_FILES", 2)
     files = {f"{n}.bin": blob(size, n) for n, size in enumerate([2 * MiB] * 5 + [300 * KiB] * 9)}
@@ -182,10 +187,10 @@ async def test_a_read_that_ends_as_its_node_finishes_is_no_refusal(hub, to):
 
 async def test_a_partial_file_of_another_version_is_not_resumed(server, to):
     url, go_on = server.put("a.bin", DATA), threading.Event()
-    server.bend(when=lambda request: request.range[0] >= 2 * MiB, stall_after=0, until=go_on)
+    stall = stall_after_two_chunks(server, until=go_on)
     nodes = LocalNodes("a")
     first = asyncio.create_task(nodes.prefetch(url, f"{to}/"))
-    await async_wait_until(lambda: nodes.running and nodes.running["a"].node._snapshot().held)
+    await async_wait_until(lambda: stall.hits and nodes.running["a"].node._snapshot().held)
     first.cancel()
     await asyncio.wait([first])
     assert list(to.parent.rglob("*.journal"))
@@ -199,9 +204,9 @@ async def test_a_partial_file_of_another_version_is_not_resumed(server, to):
 async def test_a_partial_file_that_is_removed_is_fetched_again(hub, to):
     hub.add("org/model", MODEL)
     go_on, nodes = threading.Event(), LocalNodes("a")
-    hub.cdn.bend(when=lambda request: request.range[0] >= 2 * MiB, stall_after=0, until=go_on)
+    stall = stall_after_two_chunks(hub.cdn, until=go_on)
     call = asyncio.create_task(nodes.prefetch("org/model", to))
-    await async_wait_until(lambda: nodes.running and nodes.running["a"].node._snapshot().held > 1)
+    await async_wait_until(lambda: stall.hits and nodes.running["a"].node._snapshot().held > 1)
     next(to.parent.rglob("*.data")).unlink()
     go_on.set()
     assert_copies(await call, MODEL)
