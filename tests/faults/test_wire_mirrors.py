@@ -68,7 +68,8 @@ def test_the_second_place_stands_in_for_the_first(kind, pair, tmp_path, fault):
 def test_two_equal_mirrors_each_carry_over_30_percent(pair, tmp_path, size):
     for server in pair:
         server.bend(rate=4 * MiB)
-    assert download(serve(pair, {NAME: BIG}, size=size), tmp_path) == BIG
+    # With a connection for every range, the mirror that answered first could take them all.
+    assert download(serve(pair, {NAME: BIG}, size=size), tmp_path, connections=4) == BIG
     assert min(server.bytes_sent for server in pair) > 0.3 * len(BIG)
     assert sum(server.bytes_sent for server in pair) < 1.3 * len(BIG)
 
