@@ -1,6 +1,7 @@
 """The options that were typed, including those that click drops: hidden and repeated ones."""
 
 import copy
+import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -45,10 +46,11 @@ def option_warnings(sources: "Sequence[SourceLike]" = (), endpoint: str = "") ->
         raise click.UsageError(str(refusal)) from None
 
 
+@functools.lru_cache(1)  # The options are checked twice: alone, and then with the sources.
 def _values_by_option(context: click.Context) -> dict[str, list[Any]]:
     """Parse the arguments again, with every option repeatable."""
     options = [copy.copy(p) for p in context.command.params if isinstance(p, click.Option)]
     for option in options:
         option.multiple, option.count = True, False
-    parser = click.Command(None, params=list(options)).make_parser(context)
+    parser = click.Command(None, params=list(options), add_help_option=False).make_parser(context)
     return parser.parse_args(list(context.meta[ARGUMENTS]))[0]

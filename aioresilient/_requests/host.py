@@ -28,7 +28,7 @@ class SlotOwner:
     """How many it has had to give to another caller before their first byte."""
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Slot:
     """The right to have one request open, and how that request is doing."""
 
@@ -79,8 +79,10 @@ class Slot:
             self.timer.reschedule(0)
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Waiter:
+    """A request in its host's queue."""
+
     granted: asyncio.Future[Slot | None]
     owner: SlotOwner
     caller: Caller
