@@ -151,14 +151,19 @@ class Host:
 
     def adapt(self, now: float) -> None:
         """Move the limit on connections."""
-        adaptive_limit = self.adaptive_limit
-        wanted = 0.9 * adaptive_limit.limit <= len(self.slots) <= adaptive_limit.limit
-        # A latency that has risen means that requests queue somewhere, and more would only add.
-        if wanted and self._wait_share > 0.7 and self.latency < 1.5 * min(self._latencies):
-            adaptive_limit.rise_without_trial(now, latency=self.latency)
+        if self._is_latency_bound():
+            self.adaptive_limit.rise_without_trial(now, latency=self.latency)
         else:
             meter = Meter(now, self.moved, thread_time())
-            adaptive_limit.observe(meter, latency=self.latency, wanted=wanted)
+            self.adaptive_limit.observe(meter, latency=self.latency, wanted=self._at_limit())
+
+    def _at_limit(self) -> bool:
+        return 0.9 * self.adaptive_limit.limit <= len(self.slots) <= self.adaptive_limit.limit
+
+    def _is_latency_bound(self) -> bool:
+        # A latency that has risen means that requests queue somewhere, and more would only add.
+        waiting = self._wait_share > 0.7 and self._at_limit()
+        return waiting and self.latency < 1.5 * min(self._latencies)
 
     def note_success(self) -> None:
         self._avoid_for = self.avoid_until = 0.0
@@ -172,10 +177,15 @@ class Host:
             self.avoid_until = now + self._avoid_for
 
     def note_end(self, slot: Slot, now: float) -> None:
-        self._self_limited &= bool(self.slots)  # No inspection of an idle host would clear it.
+        """It is still among `slots`."""
+        self._self_limited &= len(self.slots) > 1  # No inspection of an idle host would clear it.
         if slot.answered_at and slot.received:
             share = (slot.answered_at - slot.opened_at) / max(now - slot.opened_at, 1e-6)
             self._wait_share += (share - self._wait_share) / 8
+            adaptive_limit = self.adaptive_limit
+            # The next tick may be most of a round trip away.
+            if adaptive_limit.limit < adaptive_limit.ceiling and self._is_latency_bound():
+                adaptive_limit.rise_without_trial(now, latency=self.latency)
         if slot.answered_at and (slot.received >= _SAMPLE_BYTES or slot.preempted):
             self._rates.append(slot.received / max(now - slot.answered_at, 0.001))
             self.rate = self.rate or self._rates[-1]

@@ -83,8 +83,8 @@ class ConnectionLimiter:
 
     def release(self, slot: Slot) -> None:
         now = monotonic()
-        slot.host.slots.remove(slot)
         slot.host.note_end(slot, now)
+        slot.host.slots.remove(slot)
         self._count_slot(slot, -1)
         if _is_handed_over(slot, now):
             self._grant_next(slot.host)
