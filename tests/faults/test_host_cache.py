@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from aioresilient import sync
+from aioresilient._engine.operation import _import_transfer_code
 from aioresilient.errors import DiskError, NotFoundError
 from tests.support import actor
 from tests.support.data import KiB, blob, read_tree, sha256
@@ -200,6 +201,7 @@ def test_a_default_acl_holds_for_all_that_is_created(kind, hub, tmp_path):
 
 
 def become_a_teammate():
+    _import_transfer_code()  # The checkout may be in a folder that only its owner can read.
     os.setgid(4242)
     os.setuid(4242)
 
