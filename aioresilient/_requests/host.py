@@ -176,19 +176,20 @@ class Host:
             self._avoid_for = min(30.0, 2 * self._avoid_for or 0.5)
             self.avoid_until = now + self._avoid_for
 
-    def note_end(self, slot: Slot, now: float) -> None:
-        """It is still among `slots`."""
-        self._self_limited &= len(self.slots) > 1  # No inspection of an idle host would clear it.
+    def release(self, slot: Slot, now: float) -> None:
+        """Learn from a request that has ended, and free its slot."""
         if slot.answered_at and slot.received:
             share = (slot.answered_at - slot.opened_at) / max(now - slot.opened_at, 1e-6)
             self._wait_share += (share - self._wait_share) / 8
             adaptive_limit = self.adaptive_limit
-            # The next tick may be most of a round trip away.
+            # `adapt` would do the same, but its next call may be most of a round trip away.
             if adaptive_limit.limit < adaptive_limit.ceiling and self._is_latency_bound():
                 adaptive_limit.rise_without_trial(now, latency=self.latency)
         if slot.answered_at and (slot.received >= _SAMPLE_BYTES or slot.preempted):
             self._rates.append(slot.received / max(now - slot.answered_at, 0.001))
             self.rate = self.rate or self._rates[-1]
+        self.slots.remove(slot)
+        self._self_limited &= bool(self.slots)  # No inspection of an idle host would clear it.
 
     def discount_pause(self, seconds: float, now: float) -> None:
         """While the I/O loop stood still, it could not have seen a byte, so that is no silence."""

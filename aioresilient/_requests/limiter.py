@@ -83,8 +83,7 @@ class ConnectionLimiter:
 
     def release(self, slot: Slot) -> None:
         now = monotonic()
-        slot.host.note_end(slot, now)
-        slot.host.slots.remove(slot)
+        slot.host.release(slot, now)
         self._count_slot(slot, -1)
         if _is_handed_over(slot, now):
             self._grant_next(slot.host)
